@@ -1,0 +1,59 @@
+# SPDX-License-Identifier: LGPL-2.1-or-later
+# One makefile for the whole tree. Each folder adds to these lists in its Makefile.inc.
+ACLOCAL_AMFLAGS = -I m4
+
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/include -I$(srcdir)/lib -I$(srcdir)/tests \
+	$(URCU_CFLAGS) $(JANSSON_CFLAGS)
+AM_CFLAGS = -std=gnu11 -pthread -fvisibility=hidden $(WARN_CFLAGS) $(SANITIZE)
+AM_LDFLAGS = -pthread $(SANITIZE)
+
+include_HEADERS = include/cowshm.h
+pkginclude_HEADERS = include/cowshm/base.h include/cowshm/buffer.h include/cowshm/region.h \
+	include/cowshm/share.h
+pkgconfig_DATA = cowshm.pc
+dist_doc_DATA =
+bin_PROGRAMS =
+noinst_LTLIBRARIES =
+check_LTLIBRARIES = libcowshm-test.la
+check_PROGRAMS =
+TESTS =
+EXTRA_PROGRAMS =
+EXTRA_DIST = lib/libcowshm.map
+CLEANFILES = $(EXTRA_PROGRAMS)
+
+# Compiled twice: for the library, and with crash points and fault injection for the tests.
+core_sources =
+# Compiled once, for both.
+core_libs = $(URCU_LIBS) $(JANSSON_LIBS) -lm
+# Tests of threads inside one process: `make check-threads` runs only these.
+thread_tests =
+# Targets that `make bench` runs, one after the other.
+benchmarks =
+
+lib_LTLIBRARIES = libcowshm.la
+libcowshm_la_SOURCES = $(core_sources)
+libcowshm_la_LIBADD = $(core_libs)
+# nodelete: liburcu keeps a destructor for every thread that has used the library.
+libcowshm_la_LDFLAGS = $(AM_LDFLAGS) -version-info 0:0:0 -Wl,-z,nodelete \
+	-Wl,--version-script=$(srcdir)/lib/libcowshm.map
+EXTRA_libcowshm_la_DEPENDENCIES = lib/libcowshm.map
+
+libcowshm_test_la_SOURCES = $(core_sources)
+libcowshm_test_la_CPPFLAGS = $(AM_CPPFLAGS) -DCOWSHM_TESTING
+libcowshm_test_la_LIBADD = $(core_libs)
+
+include lib/os/Makefile.inc
+include lib/copy/Makefile.inc
+include lib/region/Makefile.inc
+include lib/buffer/Makefile.inc
+include lib/tensor/Makefile.inc
+include tools/Makefile.inc
+include tests/Makefile.inc
+
+check-threads:
+	$(MAKE) $(AM_MAKEFLAGS) check check_PROGRAMS='$(thread_tests)' TESTS='$(thread_tests)'
+
+bench: all
+	for target in $(benchmarks); do $(MAKE) $(AM_MAKEFLAGS) $$target || exit; done
+
+.PHONY: check-threads bench $(benchmarks)

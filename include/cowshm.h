@@ -1,0 +1,18 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/*
+ * cowshm: buffers with value semantics across processes.
+ *
+ * Functions that return int give 0 or a negative errno, and cow_last_error() has the detail.
+ * A call that fails changes nothing. Different handles may be used from any threads; cloning,
+ * exporting, publishing and reading one handle may also run concurrently. No function is
+ * async-signal-safe.
+ */
+#ifndef COWSHM_H
+#define COWSHM_H
+
+#include <cowshm/base.h>
+#include <cowshm/buffer.h>
+#include <cowshm/region.h>
+#include <cowshm/share.h>
+
+#endif

@@ -1,0 +1,11 @@
+# SPDX-License-Identifier: LGPL-2.1-or-later
+core_sources += \
+	lib/os/bitmap.h \
+	lib/os/error.c lib/os/error.h \
+	lib/os/file.c lib/os/file.h \
+	lib/os/limits.c lib/os/limits.h \
+	lib/os/memory.c lib/os/memory.h \
+	lib/os/pagemap.c lib/os/pagemap.h \
+	lib/os/testing.c lib/os/testing.h \
+	lib/os/util.h \
+	lib/os/wait.c lib/os/wait.h

@@ -1,0 +1,184 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+#include "os/memory.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+
+#include "os/error.h"
+#include "os/limits.h"
+#include "os/testing.h"
+#include "os/wait.h"
+
+#ifndef MADV_POPULATE_READ
+#define MADV_POPULATE_READ 22
+#endif
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE 25
+#endif
+
+/* A host that has no huge page to give now is slow to say so: do not ask again for a while. */
+#define HUGE_BACKOFF_NS UINT64_C(1000000000)
+static uint64_t huge_retry_at;
+
+static int mapping_failed(size_t size)
+{
+	uint64_t space = cw_os_rlimit(RLIMIT_AS);
+
+	if (errno != ENOMEM)
+		return cw_fail_errno("map %zu bytes", size);
+	if (space != RLIM_INFINITY)
+		return cw_fail(ENOMEM, "map %zu bytes: over RLIMIT_AS (%" PRIu64 " bytes)", size,
+			       space);
+	return cw_fail(ENOMEM,
+		       "map %zu bytes: out of address space, or over vm.max_map_count (%" PRIu64
+		       ")",
+		       size, cw_os_mapping_limit());
+}
+
+static void *map(void *at, int fd, uint64_t offset, size_t size, enum cw_map_mode mode)
+{
+	bool shared = mode == CW_MAP_SHARED || mode == CW_MAP_READ_ONLY;
+	bool read_only = mode == CW_MAP_READ_ONLY || mode == CW_MAP_PRIVATE_READ_ONLY;
+	int flags = (shared ? MAP_SHARED : MAP_PRIVATE | MAP_NORESERVE) | (at ? MAP_FIXED : 0);
+
+	if (cw_fault(ENOMEM))
+		return MAP_FAILED;
+	if (mode == CW_MAP_ANONYMOUS)
+		return mmap(at, size, PROT_READ | PROT_WRITE, flags | MAP_ANONYMOUS, -1, 0);
+	return mmap(at, size, PROT_READ | (read_only ? 0 : PROT_WRITE), flags, fd, offset);
+}
+
+int cw_os_map_at(void *at, int fd, uint64_t offset, size_t size, enum cw_map_mode mode)
+{
+	return map(at, fd, offset, size, mode) == MAP_FAILED ? mapping_failed(size) : 0;
+}
+
+int cw_os_map(int fd, uint64_t offset, size_t size, enum cw_map_mode mode, char **out)
+{
+	char *room, *at;
+	int err;
+
+	if (size < CW_HUGE) {
+		at = map(NULL, fd, offset, size, mode);
+		if (at == MAP_FAILED)
+			return mapping_failed(size);
+		*out = at;
+		return 0;
+	}
+	size = cw_round_up(size, CW_PAGE);
+	room = mmap(NULL, size + CW_HUGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	if (room == MAP_FAILED)
+		return mapping_failed(size);
+	at = room + (offset - (uintptr_t)room) % CW_HUGE;
+	err = cw_os_map_at(at, fd, offset, size, mode);
+	if (err) {
+		munmap(room, size + CW_HUGE);
+		return err;
+	}
+	if (at > room)
+		munmap(room, at - room);
+	munmap(at + size, room + CW_HUGE - at);
+	*out = at;
+	return 0;
+}
+
+int cw_os_move(void *from, size_t size, void *to)
+{
+	if (cw_fault(ENOMEM) ||
+	    mremap(from, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, to) == MAP_FAILED)
+		return mapping_failed(size);
+	return 0;
+}
+
+void cw_os_unmap(void *at, size_t size)
+{
+	munmap(at, size);
+}
+
+int cw_os_protect(void *at, size_t size, bool writable)
+{
+	if (cw_fault(ENOMEM) || mprotect(at, size, PROT_READ | (writable ? PROT_WRITE : 0)))
+		return mapping_failed(size);
+	return 0;
+}
+
+int cw_os_advise(void *at, size_t size, enum cw_advice advice)
+{
+	static const int advices[] = { MADV_DONTFORK, MADV_DONTDUMP, MADV_DONTNEED,
+				       MADV_POPULATE_READ };
+
+	if (madvise(at, size, advices[advice]))
+		return cw_fail_errno("madvise %zu bytes", size);
+	return 0;
+}
+
+int cw_os_commit(int fd, uint64_t offset, uint64_t size)
+{
+	/* In steps, because a signal undoes all that the interrupted call has done. */
+	for (uint64_t done = 0; done < size;) {
+		uint64_t step = MIN(size - done, CW_HUGE);
+
+		if (!cw_fault(ENOSPC) && !fallocate(fd, 0, offset + done, step))
+			done += step;
+		else if (errno == ENOSPC)
+			return cw_fail(ENOSPC, "its file system is full");
+		else if (errno != EINTR)
+			return cw_fail_errno("take %" PRIu64 " bytes of memory", size);
+	}
+	return 0;
+}
+
+static bool collapse(char *at)
+{
+	for (int tries = 0; tries < 3; tries++) {
+		if (!madvise(at, CW_HUGE, MADV_COLLAPSE))
+			return true;
+		if (errno != EAGAIN)
+			break;
+	}
+	if (errno != EAGAIN && errno != EINTR) {
+		cw_log("no huge pages for now: %m");
+		cw_store(&huge_retry_at, cw_os_now_ns() + HUGE_BACKOFF_NS);
+	}
+	return false;
+}
+
+int cw_os_commit_huge(int fd, uint64_t offset, uint64_t size, char *at)
+{
+	bool allowed = cw_os_allowed(CW_FEATURE_HUGE);
+	int err = 0;
+
+	for (uint64_t done = 0; done < size && !err; done += CW_HUGE) {
+		/* Collapsing needs one page to start from, and fills in the rest. */
+		if (allowed && cw_os_now_ns() >= cw_load(&huge_retry_at)) {
+			err = cw_os_commit(fd, offset + done, CW_PAGE);
+			if (err || collapse(at + done))
+				continue;
+		}
+		err = cw_os_commit(fd, offset + done, CW_HUGE);
+	}
+	return err;
+}
+
+int cw_os_punch(int fd, uint64_t offset, uint64_t size)
+{
+	if (!cw_os_allowed(CW_FEATURE_PUNCH))
+		return -EOPNOTSUPP;
+	if (TEMP_FAILURE_RETRY(
+		    fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, size)))
+		return cw_minus_errno();
+	return 0;
+}
+
+void *cw_os_calloc(size_t count, size_t size)
+{
+	void *memory = cw_fault(ENOMEM) ? NULL : calloc(MAX(count, 1), MAX(size, 1));
+
+	if (!memory)
+		cw_set_error("allocate %zu x %zu bytes of private memory: out of memory", count,
+			     size);
+	return memory;
+}

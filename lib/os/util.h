@@ -1,0 +1,54 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* Small arithmetic and compiler helpers that every layer uses. */
+#ifndef CW_OS_UTIL_H
+#define CW_OS_UTIL_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/param.h>
+
+#define CW_PAGE ((size_t)4096)
+#define CW_HUGE ((size_t)2 << 20)
+
+#define CW_COUNT(array) (sizeof(array) / sizeof((array)[0]))
+#define cw_likely(x) __builtin_expect(!!(x), 1)
+#define cw_unlikely(x) __builtin_expect(!!(x), 0)
+
+/* For fields that are also accessed plainly, under a lock or by their sole owner. */
+#define cw_load(p) __atomic_load_n(p, __ATOMIC_RELAXED)
+#define cw_store(p, v) __atomic_store_n(p, v, __ATOMIC_RELAXED)
+#define cw_acquire(p) __atomic_load_n(p, __ATOMIC_ACQUIRE)
+#define cw_release(p, v) __atomic_store_n(p, v, __ATOMIC_RELEASE)
+#define cw_add(p, v) __atomic_add_fetch(p, v, __ATOMIC_SEQ_CST)
+#define cw_sub(p, v) __atomic_sub_fetch(p, v, __ATOMIC_SEQ_CST)
+#define cw_swap(p, v) __atomic_exchange_n(p, v, __ATOMIC_SEQ_CST)
+#define cw_cas(p, expected, v) \
+	__atomic_compare_exchange_n(p, expected, v, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST)
+
+static inline uint64_t cw_div_up(uint64_t n, uint64_t unit)
+{
+	return n / unit + (n % unit != 0);
+}
+
+static inline uint64_t cw_round_up(uint64_t n, uint64_t unit)
+{
+	return cw_div_up(n, unit) * unit;
+}
+
+static inline uint64_t cw_round_down(uint64_t n, uint64_t unit)
+{
+	return n - n % unit;
+}
+
+/* One turn of a spin loop. */
+static inline void cw_relax(void)
+{
+#if defined(__x86_64__)
+	__builtin_ia32_pause();
+#elif defined(__aarch64__)
+	__asm__ volatile("yield");
+#endif
+}
+
+#endif

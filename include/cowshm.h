@@ -12,6 +12,8 @@
 
 #include <cowshm/base.h>
 #include <cowshm/buffer.h>
+#include <cowshm/copy.h>
+#include <cowshm/dtype.h>
 #include <cowshm/region.h>
 #include <cowshm/share.h>
 

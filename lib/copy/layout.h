@@ -1,0 +1,45 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* Two strided operands of one shape: checked, in bytes, and put in the order of memory. */
+#ifndef CW_COPY_LAYOUT_H
+#define CW_COPY_LAYOUT_H
+
+#include <cowshm/copy.h>
+
+#include "os/util.h"
+
+/* A comparison has its first operand in the place of the destination. */
+enum {
+	CW_DST,
+	CW_SRC
+};
+
+struct cw_axis {
+	int64_t n;
+	int64_t step[2]; /* bytes */
+	int64_t index;	 /* the step of the row-major index; 0 if nobody needs that */
+};
+
+struct cw_operand {
+	const void *data;
+	const int64_t *strides;
+	size_t elem;
+};
+
+struct cw_layout {
+	int ndim;
+	int64_t count, first_index;
+	char *at[2];
+	int64_t elem[2];
+	uintptr_t low[2], high[2];	       /* all of an operand's bytes lie between these */
+	struct cw_axis axis[COW_MAX_DIMS + 1]; /* innermost first; one to spare */
+};
+
+/*
+ * Check a call's arguments. Then, unless the count is 0, sort the axes by the destination's steps,
+ * turn them so that these are positive, and merge all that can be. At least one axis remains.
+ * With @writes the destination must not alias itself; without, row-major indices are kept.
+ */
+int cw_layout_init(struct cw_layout *layout, const char *verb, const struct cw_operand operands[2],
+		   const int64_t *shape, int ndim, bool writes);
+
+#endif

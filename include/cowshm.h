@@ -12,9 +12,14 @@
 
 #include <cowshm/base.h>
 #include <cowshm/buffer.h>
+#include <cowshm/bundle.h>
+#include <cowshm/checkpoint.h>
 #include <cowshm/copy.h>
 #include <cowshm/dtype.h>
+#include <cowshm/file.h>
+#include <cowshm/ragged.h>
 #include <cowshm/region.h>
 #include <cowshm/share.h>
+#include <cowshm/tensor.h>
 
 #endif

@@ -1,0 +1,46 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* Loading and saving .npy and safetensors files. Include <cowshm.h>. */
+#ifndef COWSHM_FILE_H
+#define COWSHM_FILE_H
+
+#include <cowshm/base.h>
+
+/* Zero what you do not set. NULL stands for all zeros. */
+struct cow_file_options {
+	/*
+	 * Called on the calling thread every few MiB, and when all bytes are done. It returns 0, or
+	 * a negative errno, with which the load or save then fails.
+	 */
+	int (*progress)(uint64_t done, uint64_t total, void *arg);
+	void *arg;
+	unsigned alloc_flags;	 /* loading: those of cow_alloc() */
+	const char *tensor_name; /* saving one tensor as safetensors: its name; NULL for "tensor" */
+	uint64_t shard_size;	 /* saving with an index: the most data in a shard; 0 for 5 GB */
+};
+
+/**
+ * cow_file_load() - Read a file into a new buffer, which the caller releases.
+ * @path: a .npy file, which gives a dense tensor in C order and this machine's byte order; or a
+ *        safetensors file, the JSON index of a sharded one, or a folder with one of these, which
+ *        give a checkpoint. Contents decide, not the file's name.
+ *
+ * Return: 0, -EBADMSG if the file is truncated, inconsistent or of another format, -ENOTSUP for a
+ * dtype or rank that a tensor cannot have, the errno of a failed open or read, or as cow_alloc().
+ */
+COW_API int cow_file_load(cow_region *region, const char *path,
+			  const struct cow_file_options *options, cow_buf **out);
+
+/**
+ * cow_file_save() - Write @buf to a new file, sync it, and rename it to @path.
+ * @path: its ending picks the format: ".npy", ".safetensors", or ".json" for an index with shards
+ *        beside it. With any other, a tensor is saved as .npy, a checkpoint as safetensors, and
+ *        plain bytes as they are. A pipe or device is written directly.
+ *
+ * On failure an earlier file is untouched, and no new one is left.
+ *
+ * Return: 0, -ENOTSUP if the format cannot hold all of @buf, or the errno of a failed write.
+ */
+COW_API int cow_file_save(const cow_buf *buf, const char *path,
+			  const struct cow_file_options *options);
+
+#endif

@@ -68,6 +68,9 @@ COW_API int cow_slice(cow_buf *buf, size_t offset, size_t size, cow_buf **out);
 /**
  * cow_slice_at() - cow_slice() of whichever buffer cow_map() has mapped around @address.
  *
+ * Wrapped and COW_SHARED buffers are not found by address. The buffer must not be released
+ * meanwhile.
+ *
  * Return: 0, or -ENOENT if no one mapped buffer of this process has all of these bytes.
  */
 COW_API int cow_slice_at(const void *address, size_t size, cow_buf **out);
@@ -127,6 +130,9 @@ COW_API int cow_mutable_data(cow_buf *buf, void **out);
  * they are written, and are then backed like malloc's. From here on cow_data() and
  * cow_mutable_data() give this pointer too. O_DIRECT reads into it, and process-shared futexes in
  * it, must not span a share or a fork.
+ *
+ * A COW_PINNED buffer that has no other holder is mapped at its page-locked address. Sharing it
+ * then copies it, unless it is given away, and a forked child does not inherit it.
  */
 COW_API int cow_map(cow_buf *buf, void **out);
 
@@ -138,9 +144,16 @@ COW_API int cow_map(cow_buf *buf, void **out);
 COW_API int cow_compact(cow_buf *buf);
 
 /**
+ * cow_tidy() - Give back shared pages of a mapped buffer that no version can see any more.
+ *
+ * Other threads may write meanwhile. Sharing @buf again and cow_region_trim() do this too.
+ */
+COW_API int cow_tidy(cow_buf *buf);
+
+/**
  * cow_unshare() - Make a COW_SHARED buffer an ordinary copy-on-write one, with no copy.
  *
- * A pointer from cow_map() or cow_mutable_data() is good until the buffer is next shared.
+ * If it is mapped, it goes on as a mapped COW_PINNED buffer does: see cow_map().
  *
  * Return: 0, -EBUSY while it has another holder, -EINVAL if it is not COW_SHARED.
  */

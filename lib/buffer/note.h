@@ -10,9 +10,12 @@
 
 #include <cowshm.h>
 
+#define CW_NOTE_DEPTH_MAX 32
+
 struct cw_note {
 	uint32_t refs;
-	uint32_t count;
+	uint32_t depth; /* of notes within notes, this one included */
+	size_t count;
 	size_t size;
 	void *bytes; /* aligned to 8 */
 	/* Never mapped. Use only cow_data(), cow_clone(), cow_slice() and the like on them. */
@@ -22,7 +25,8 @@ struct cw_note {
 /*
  * Give @buf a new note, in place of any it has: a copy of @size bytes, and a snapshot of each of
  * @count buffers, which stay the caller's. They may have notes themselves, and those of another
- * region are copied. With neither bytes nor buffers, the note is removed. Needs @buf exclusively.
+ * region are copied when @buf is sent. With neither bytes nor buffers, the note is removed. Needs
+ * @buf exclusively.
  */
 int cw_buf_set_note(cow_buf *buf, const void *bytes, size_t size, cow_buf *const *attached,
 		    size_t count);

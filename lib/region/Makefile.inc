@@ -1,1 +1,22 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
+core_sources += \
+	lib/region/alloc.c \
+	lib/region/budget.c \
+	lib/region/check.c \
+	lib/region/format.h \
+	lib/region/heap.c \
+	lib/region/hold.c \
+	lib/region/internal.h \
+	lib/region/layout.c \
+	lib/region/lock.c \
+	lib/region/member.c \
+	lib/region/name.c \
+	lib/region/open.c \
+	lib/region/reclaim.c \
+	lib/region/region.h \
+	lib/region/rendezvous.c \
+	lib/region/repair.c \
+	lib/region/slab.c \
+	lib/region/stat.c \
+	lib/region/table.c \
+	lib/region/ticket.c

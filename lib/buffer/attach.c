@@ -1,0 +1,263 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* The public face of regions: one attachment for each, which lasts while it is open or in use. */
+#include <string.h>
+
+#include "buffer/mapping.h"
+#include "os/memory.h"
+
+static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
+static cow_region *regions;
+
+static size_t listed_size(const cow_region *region)
+{
+	return region->core.layout.table_capacity[CW_CONTEXTS] * sizeof(void *);
+}
+
+static void detach(cow_region *region)
+{
+	if (region->core.seat.id)
+		cw_member_leave(&region->core, &region->core.seat);
+	if (region->listed)
+		cw_os_unmap(region->listed, listed_size(region));
+	for (int shard = 0; shard < CW_SHARDS; shard++)
+		cw_shard_destroy(&region->shards[shard]);
+	cw_region_close(&region->core);
+	cw_os_unmap(region, sizeof(*region));
+}
+
+static int join(cow_region *region)
+{
+	char *listed;
+	int err = cw_check_idle(&region->core);
+
+	if (err)
+		return err;
+	err = cw_os_map(-1, 0, listed_size(region), CW_MAP_ANONYMOUS, &listed);
+	if (err)
+		return cw_region_failed(&region->core, err);
+	region->listed = (struct cw_local **)listed;
+	return cw_member_join(&region->core, &region->core.seat);
+}
+
+/* With the list locked: this process's membership of the same region, if it has one. */
+static cow_region *twin_of(const cow_region *fresh)
+{
+	for (cow_region *other = regions; other && !fresh->core.inspecting; other = other->next)
+		if (!other->core.inspecting && other->core.device == fresh->core.device &&
+		    other->core.inode == fresh->core.inode)
+			return other;
+	return NULL;
+}
+
+static int enlist(cow_region *fresh, cow_region **out)
+{
+	cow_region *region;
+	int err = 0;
+
+	for (int shard = 0; shard < CW_SHARDS; shard++)
+		fresh->shards[shard].region = fresh;
+	pthread_mutex_lock(&list_lock);
+	region = twin_of(fresh);
+	if (!region && (fresh->core.inspecting || !(err = join(fresh)))) {
+		fresh->next = regions;
+		region = regions = fresh;
+	}
+	if (region) {
+		cw_add(&region->opens, 1);
+		*out = region;
+	}
+	pthread_mutex_unlock(&list_lock);
+	if (region != fresh)
+		detach(fresh);
+	return err;
+}
+
+/* By @fd, unless that is negative. */
+static int attach(const char *name, int fd, size_t limit, unsigned flags, cow_region **out)
+{
+	cow_region *fresh;
+	char *memory;
+	int err = out ? cw_fork_watch() : cw_fail(EINVAL, "open a region: nowhere to put it");
+
+	if (err || (err = cw_os_map(-1, 0, sizeof(*fresh), CW_MAP_ANONYMOUS, &memory)))
+		return err;
+	fresh = (cow_region *)memory;
+	cw_gate_enter();
+	err = fd < 0 ? cw_region_open(&fresh->core, name, limit, flags) :
+		       cw_region_open_fd(&fresh->core, fd, flags);
+	if (err)
+		cw_os_unmap(fresh, sizeof(*fresh));
+	return cw_end(err ? err : enlist(fresh, out));
+}
+
+int cow_region_open(const char *name, size_t limit, unsigned flags, cow_region **out)
+{
+	return attach(name, -1, limit, flags, out);
+}
+
+int cow_region_open_fd(int fd, unsigned flags, cow_region **out)
+{
+	if (fd < 0)
+		return cw_fail(EBADF, "open a region: %d is not a descriptor", fd);
+	return attach(NULL, fd, 0, flags, out);
+}
+
+void cw_region_retain(cow_region *region)
+{
+	cw_add(&region->opens, 1);
+}
+
+void cow_region_close(cow_region *region)
+{
+	if (!region)
+		return;
+	cw_gate_enter();
+	if (!cw_sub(&region->opens, 1))
+		cw_gate_defer_collect();
+	cw_gate_exit();
+}
+
+/* All shards at once: a handle can be cloned from one into another. */
+static bool unused(cow_region *region)
+{
+	size_t users = 0;
+
+	if (cw_load(&region->opens))
+		return false;
+	for (int shard = 0; shard < CW_SHARDS; shard++) {
+		cw_spin_lock(&region->shards[shard].lock);
+		users += region->shards[shard].live;
+	}
+	users += cw_acquire(&region->opens);
+	for (int shard = 0; shard < CW_SHARDS; shard++)
+		cw_spin_unlock(&region->shards[shard].lock);
+	return !users;
+}
+
+void cw_regions_collect(void)
+{
+	pthread_mutex_lock(&list_lock);
+	for (cow_region **link = &regions; *link;) {
+		cow_region *region = *link;
+
+		if (unused(region)) {
+			*link = region->next;
+			detach(region);
+		} else {
+			link = &region->next;
+		}
+	}
+	pthread_mutex_unlock(&list_lock);
+}
+
+cow_region *cw_regions(void)
+{
+	return regions;
+}
+
+/* Only for tidiness: a rendezvous file that stays is stale, and is swept by the next creator. */
+__attribute__((destructor)) static void leave_names(void)
+{
+	if (pthread_mutex_trylock(&list_lock))
+		return;
+	for (cow_region *region = regions; region; region = region->next)
+		cw_rendezvous_leave(&region->core);
+	pthread_mutex_unlock(&list_lock);
+}
+
+/* Have a seat again, in a child that a fork left without. */
+static int rejoin(cow_region *region)
+{
+	struct cw_region *r = &region->core;
+	int err = 0;
+
+	pthread_mutex_lock(&list_lock);
+	if (region->lost) {
+		err = MIN(cw_region_fd(r), 0);
+		if (err || (err = cw_region_map(r)))
+			err = cw_region_failed(r, err);
+		region->lost = err;
+	}
+	if (!err && !r->seat.entry)
+		err = cw_member_join(r, &r->seat);
+	pthread_mutex_unlock(&list_lock);
+	return err;
+}
+
+int cw_begin(cow_region *region)
+{
+	int err;
+
+	if (cw_unlikely(!region))
+		return cw_fail(EINVAL, "no region was given");
+	if (cw_unlikely(region->core.inspecting))
+		return cw_fail(EROFS, "region '%s': it is open only for inspection",
+			       region->core.name);
+	cw_gate_enter();
+	if (cw_likely(cw_load(&region->core.seat.entry)))
+		return 0;
+	err = rejoin(region);
+	return err ? cw_end(err) : 0;
+}
+
+/* As cw_begin(), for calls that only look. */
+static int begin_looking(cow_region *region)
+{
+	if (!region || !region->core.inspecting)
+		return cw_begin(region);
+	cw_gate_enter();
+	return 0;
+}
+
+const char *cow_region_name(const cow_region *region)
+{
+	return region ? region->core.name : "";
+}
+
+int cow_region_fd(cow_region *region)
+{
+	int err = begin_looking(region);
+
+	return err ? err : cw_end(cw_region_fd(&region->core));
+}
+
+int cow_region_trim(cow_region *region)
+{
+	int err = cw_begin(region);
+
+	if (err)
+		return err;
+	cw_reap(&region->core);
+	cw_address_tidy_all(region);
+	cw_trim(&region->core);
+	return cw_end(0);
+}
+
+int cow_region_check(cow_region *region)
+{
+	int err = begin_looking(region);
+
+	return err ? err : cw_end(cw_check(&region->core));
+}
+
+int cow_region_stat(cow_region *region, enum cow_stat which, uint64_t *out)
+{
+	int err = out ? begin_looking(region) : cw_fail(EINVAL, "statistic: nowhere to put it");
+
+	return err ? err : cw_end(cw_stat(&region->core, which, out));
+}
+
+int cow_region_set(cow_region *region, enum cow_setting which, uint64_t value)
+{
+	int err = cw_begin(region);
+
+	if (err)
+		return err;
+	if ((unsigned)which > COW_SET_PINNED_BYTES)
+		return cw_end(cw_fail(EINVAL, "region '%s': no setting has the number %d",
+				      region->core.name, which));
+	cw_lock(&region->core);
+	cw_store(&region->core.header->settings[which], value);
+	cw_leave(&region->core);
+	return cw_end(0);
+}

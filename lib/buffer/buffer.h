@@ -1,0 +1,336 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/*
+ * The process's side of buffers. Nothing here is in shared memory.
+ *
+ *   cow_buf  --counts-->  cw_local  --one hold-->  cw_context
+ *
+ * Every operation excludes fork in one of two ways. Short ones run under a shard's spin lock and
+ * take no other. All the rest run inside the gate, and so do the functions declared here, unless
+ * they say otherwise. Locks nest as: gate, region list or address table, mapping, queue, shard,
+ * region.
+ */
+#ifndef CW_BUFFER_BUFFER_H
+#define CW_BUFFER_BUFFER_H
+
+#include "buffer/note.h"
+#include "region/region.h"
+
+/* Threads are spread over this many sets of cells and spares, so that they seldom meet. */
+#define CW_SHARDS 8
+#define CW_SPARES_MAX 64
+
+enum cw_cell_type {
+	CW_CELL_FREE,
+	CW_CELL_HANDLE,
+	CW_CELL_LOCAL
+};
+
+struct cow_buf {
+	uint8_t type;
+	uint8_t flags; /* COW_PINNED, COW_SHARED, COW_NOFORK */
+	bool lazy;     /* false only if it is known to be the sole holder, or COW_SHARED */
+	bool borrowed;
+	bool orphan; /* a forked child's copy of a handle that it did not inherit */
+	/* A counted reference. Of a mapped handle: what lies beneath, if anything does. */
+	struct cw_local *local;
+	size_t offset, size; /* within the local */
+	struct cw_note *note;
+	struct cw_mapping *mapping;
+};
+
+enum cw_sort {
+	CW_PLAIN,   /* a CW_BUFFER, seen through the window */
+	CW_LAYERED, /* a CW_VERSION, seen through a mapping of its own */
+	CW_FOREIGN, /* memory outside the region */
+};
+
+/* In cw_local.refs while its only holder asks whether any other process holds the context. */
+#define CW_REFS_FROZEN (1U << 31)
+
+/* This process's stand-in for a context, so that clones cost no shared operation. */
+struct cw_local {
+	uint8_t type;
+	uint8_t sort;
+	bool listed;  /* in cow_region.listed, now or once: readers may have it under RCU */
+	bool guarded; /* its pages of the window are read-only */
+	uint32_t refs;
+	uint32_t hold; /* 0 if there is none to drop */
+	uint32_t context;
+	char *data;
+	size_t size;
+	union {
+		struct cw_layers *layers;
+		struct cw_wrapper *wrapper; /* NULL if there is nothing to call */
+	};
+	/* During a fork: the child's hold, and how many references it does not inherit. */
+	uint32_t heir, shy;
+};
+
+struct cw_wrapper {
+	void (*release)(void *arg); /* NULL if borrowed */
+	void *arg;
+	struct cw_wrapper *next;
+};
+
+/* Handles and locals come from pages of cells, which a fork can walk. */
+union cw_cell {
+	cow_buf handle;
+	struct cw_local local;
+	struct {
+		uint8_t type;
+		uint32_t refs; /* a retired local's, which late readers find to be 0 */
+		union cw_cell *next;
+	} free;
+};
+
+struct cw_cell_page {
+	struct cw_shard *shard;
+	struct cw_cell_page *next;
+	union cw_cell cells[(CW_PAGE - 16) / sizeof(union cw_cell)];
+};
+
+struct cw_spares {
+	uint8_t count;
+	uint8_t refill; /* how many to ask for next: grows with demand */
+	uint32_t holds[CW_SPARES_MAX];
+};
+
+struct cw_shard {
+	_Alignas(64) uint32_t lock;
+	uint32_t retired_count;
+	size_t live; /* cells in use */
+	cow_region *region;
+	union cw_cell *free, *retired;
+	struct cw_cell_page *pages;
+	struct cw_arena *arenas;
+	struct cw_spares spares[CW_CLASSES];
+};
+
+struct cow_region {
+	struct cw_region core;
+	unsigned opens;
+	uint32_t last_large;	  /* pages of the last large allocation: worth stashing */
+	struct cw_local **listed; /* by context, under RCU: the locals that others may hold too */
+	bool lost;		  /* a fork left this process without a window */
+	cow_region *next;
+	struct cw_seat heir; /* during a fork */
+	char *bequest;	     /* during a fork, instead: copies for the child */
+	size_t bequest_size;
+	struct cw_shard shards[CW_SHARDS];
+};
+
+/* A counted reference to some bytes that will not change. */
+struct cw_piece {
+	struct cw_local *local;
+	size_t offset, size;
+};
+
+/* gate.c: callable from anywhere. The gate nests. */
+
+void cw_gate_enter(void);
+/* The outermost exit runs what had to wait for it: release callbacks, and detaching. */
+void cw_gate_exit(void);
+void cw_gate_defer(struct cw_wrapper *wrapper);
+void cw_gate_defer_collect(void);
+/* Keep all other threads out, around a fork. */
+void cw_gate_shut(void);
+void cw_gate_reopen(bool child);
+
+void cw_rcu_enter(void);
+void cw_rcu_exit(void);
+void cw_rcu_synchronize(void);
+
+/* attach.c */
+
+/* Enter the gate as a member of @region. Outside it on failure. */
+int cw_begin(cow_region *region);
+
+/* Exit the gate, and give @err. */
+static inline int cw_end(int err)
+{
+	cw_gate_exit();
+	return err;
+}
+
+/* From anywhere: one more open, for cow_region_close() to undo. */
+void cw_region_retain(cow_region *region);
+/* Detach from the regions that are closed and have no handle left. */
+void cw_regions_collect(void);
+/* The first of all attached regions. Only while the gate is shut. */
+cow_region *cw_regions(void);
+
+/* cell.c */
+
+static inline struct cw_shard *cw_home(const void *cell)
+{
+	return ((const struct cw_cell_page *)((uintptr_t)cell & -CW_PAGE))->shard;
+}
+
+static inline cow_region *cw_region_of(const void *cell)
+{
+	return cw_home(cell)->region;
+}
+
+static inline struct cw_shard *cw_my_shard(cow_region *region)
+{
+	uint64_t thread = (uintptr_t)__builtin_thread_pointer();
+
+	return &region->shards[(thread * UINT64_C(0x9e3779b97f4a7c15) >> 32) % CW_SHARDS];
+}
+
+int cw_shard_grow(struct cw_shard *shard);
+
+/* The next three need the shard's lock. This one sees to it that two cells can be taken. */
+static inline int cw_cells_need(struct cw_shard *shard)
+{
+	return cw_likely(shard->free && shard->free->free.next) ? 0 : cw_shard_grow(shard);
+}
+
+static inline union cw_cell *cw_cell_take(struct cw_shard *shard)
+{
+	union cw_cell *cell = shard->free;
+
+	shard->free = cell->free.next;
+	shard->live++;
+	return cell;
+}
+
+static inline void cw_cell_put(struct cw_shard *shard, void *used)
+{
+	union cw_cell *cell = used;
+
+	cell->free.type = CW_CELL_FREE;
+	cell->free.next = shard->free;
+	shard->free = cell;
+	shard->live--;
+}
+
+/* Unlock after putting cells, outside the gate. The region may be gone when this returns. */
+static inline void cw_shard_leave(struct cw_shard *shard)
+{
+	bool closed = !cw_load(&shard->region->opens);
+
+	cw_spin_unlock(&shard->lock);
+	if (cw_unlikely(closed)) {
+		cw_gate_enter();
+		cw_gate_defer_collect();
+		cw_gate_exit();
+	}
+}
+
+/* A zeroed cell of this @type, or NULL. */
+void *cw_cell_new(cow_region *region, enum cw_cell_type type);
+void cw_cell_free(void *cell);
+/* Free a local once no RCU reader can have it. */
+void cw_cell_retire(struct cw_local *local);
+void cw_shard_destroy(struct cw_shard *shard);
+/* With every shard locked: call @each for every cell of this @type. */
+void cw_cells_each(cow_region *region, enum cw_cell_type type, void (*each)(void *cell, void *arg),
+		   void *arg);
+
+/* local.c */
+
+static inline struct cw_context *cw_context_of(const struct cw_local *local)
+{
+	return &cw_region_of(local)->core.contexts[local->context];
+}
+
+/* From a local that the caller has a reference to. */
+static inline struct cw_local *cw_local_get(struct cw_local *local)
+{
+	cw_add(&local->refs, 1);
+	return local;
+}
+
+void cw_local_put(struct cw_local *local);
+/* A local that takes over @hold, if this succeeds. */
+int cw_local_adopt(cow_region *region, uint32_t hold, struct cw_local **out);
+/* A local of a context that something of the caller's holds. */
+int cw_local_find(cow_region *region, uint32_t context, struct cw_local **out);
+/* Let later imports and lookups of its context find it. */
+void cw_local_list(struct cw_local *local);
+/* Whether the caller's @refs are all its references, and its context has just @holds holds. */
+bool cw_local_held_only(struct cw_local *local, uint32_t refs, uint32_t holds);
+/* Make stray stores through the window fault, if that is cheap; and undo it. */
+void cw_local_guard(struct cw_local *local);
+int cw_local_unguard(struct cw_local *local);
+
+/* alloc.c */
+
+int cw_local_allocate(cow_region *region, size_t size, unsigned flags, struct cw_local **out);
+/* With the shard locked: a handle and a local for a hold on a whole CW_BUFFER. Takes two cells. */
+cow_buf *cw_handle_for(struct cw_shard *shard, uint32_t hold);
+/* With the shard locked: keep the only hold on a buffer as a spare. False if it has to be dropped.
+ */
+bool cw_spare_keep(struct cw_shard *shard, const struct cw_local *local);
+/* Drop a local's hold, or keep it, making room among the spares. */
+void cw_spare_or_drop(struct cw_local *local);
+
+/* handle.c */
+
+/* A handle that takes over @piece, also if it fails, and shares @note. */
+int cw_handle_new(cow_region *region, struct cw_piece piece, struct cw_note *note, cow_buf **out);
+/* Let go of all that the handle refers to. */
+void cw_handle_empty(cow_buf *buf);
+/* Whether the caller may write in place. It looks for dead holders before it says no. */
+bool cw_handle_sole(cow_buf *buf);
+/* Where the byte at @offset is, without making a view. *@size is cut to what is contiguous. */
+const char *cw_handle_source(const cow_buf *buf, size_t offset, size_t *size);
+void cw_handle_read(const cow_buf *buf, size_t offset, size_t size, char *to);
+/* A fresh buffer in @region with a copy of these bytes. */
+int cw_handle_copy(cow_region *region, const cow_buf *buf, size_t offset, size_t size,
+		   struct cw_piece *out);
+/* These bytes as they are now, by whichever way is cheapest. */
+int cw_handle_snapshot(cow_buf *buf, size_t offset, size_t size, struct cw_piece *out);
+
+/* From anywhere: an error, naming @operation, unless @buf can be used and @out is not NULL. */
+static inline int cw_handle_check(const cow_buf *buf, const void *out, const char *operation)
+{
+	if (cw_unlikely(!buf || !out))
+		return cw_fail(EINVAL, "%s: an argument is NULL", operation);
+	if (cw_unlikely(buf->orphan))
+		return cw_fail(EBADF, "%s: this process did not inherit the handle", operation);
+	return 0;
+}
+
+static inline uint8_t cw_flags_of(const struct cw_context *context)
+{
+	return (context->flags & CW_WRITE_THROUGH ? COW_SHARED : 0) |
+	       (context->pool == CW_POOL_PINNED ? COW_PINNED : 0);
+}
+
+static inline void cw_handle_mark_lazy(cow_buf *buf)
+{
+	if (!(buf->flags & COW_SHARED) && !cw_load(&buf->lazy))
+		cw_store(&buf->lazy, true);
+}
+
+/* note.c */
+
+struct cw_note *cw_note_new(const void *bytes, size_t size, size_t count);
+/* Put @buf in its next place. */
+void cw_note_attach(struct cw_note *note, cow_buf *buf);
+void cw_note_put(struct cw_note *note);
+
+/* parcel.c: between handles and holds. */
+
+/*
+ * A hold of this member's on one context that stands for @buf, note and all. With @giving the
+ * caller will release @buf, or drop the hold, before anybody else can see that; without it, the
+ * caller marks @buf lazy before then.
+ */
+int cw_pack(cow_region *region, cow_buf *buf, bool giving, uint32_t *hold);
+/* From anywhere: the hold of a handle that is all there is to it, or 0 if it needs cw_pack(). */
+uint32_t cw_movable_hold(const cow_buf *buf);
+/* From anywhere: end such a handle, whose hold is now the caller's. */
+void cw_forget(cow_buf *buf);
+/* From anywhere: a handle that takes over @hold, if this succeeds. */
+int cw_unpack(cow_region *region, uint32_t hold, bool named, cow_buf **out);
+/* Bytes of @buf and of all that is attached to it. */
+uint64_t cw_parcel_size(const cow_buf *buf);
+
+/* fork.c */
+
+int cw_fork_watch(void);
+
+#endif

@@ -1,0 +1,189 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* Giving back what a private mapping has twice: its own pages, or the shared ones beneath them. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "buffer/mapping.h"
+#include "copy/copy.h"
+#include "os/bitmap.h"
+#include "os/memory.h"
+#include "os/pagemap.h"
+
+/*
+ * Whether the pages beneath are the mapping's alone. If it is not the base, no snapshot needs them
+ * and none will; if it is, hollowing it costs the next snapshot a flat copy.
+ */
+static bool beneath_is_own(cow_buf *buf, bool is_base)
+{
+	return buf->local->sort == CW_PLAIN && !(buf->flags & COW_PINNED) &&
+	       !cw_region_of(buf)->core.cannot_punch &&
+	       cw_local_held_only(buf->local, 1 + is_base, 1);
+}
+
+static bool serves_as_base(const cow_buf *buf)
+{
+	const struct cw_mapping *mapping = buf->mapping;
+
+	return mapping->lineage ? mapping->lineage->base == buf->local : !mapping->hollow;
+}
+
+/* Step [*@from, *@to) on to the next run of whole blocks with only private pages over them. */
+static bool next_hidden(const struct cw_mapping *mapping, const uint64_t *private, size_t skew,
+			size_t *from, size_t *to)
+{
+	while (cw_bits_next_run(private, mapping->pages, from, to)) {
+		size_t first = cw_round_up(*from + skew, CW_BLOCK_PAGES);
+		size_t end = cw_round_down(*to + skew, CW_BLOCK_PAGES);
+
+		if (first < end) {
+			*from = first - skew;
+			*to = end - skew;
+			return true;
+		}
+	}
+	return false;
+}
+
+void cw_mapping_hollow(cow_buf *buf, const uint64_t *private)
+{
+	struct cw_region *r = &cw_region_of(buf)->core;
+	struct cw_mapping *mapping = buf->mapping;
+	bool is_base = serves_as_base(buf);
+	size_t hidden = 0, from = 0, to = 0, skew;
+	uint64_t offset;
+
+	if (!beneath_is_own(buf, is_base && mapping->lineage))
+		return;
+	offset = buf->local->data + cw_round_down(buf->offset, CW_PAGE) - r->window;
+	skew = offset / CW_PAGE % CW_BLOCK_PAGES;
+	while (next_hidden(mapping, private, skew, &from, &to))
+		hidden += to - from;
+	if (!hidden || (is_base && hidden < mapping->pages / 4))
+		return;
+	if (is_base && mapping->lineage)
+		cw_lineage_restart(mapping->lineage, NULL);
+	mapping->hollow = true;
+	for (to = 0; next_hidden(mapping, private, skew, &from, &to);)
+		cw_hollow(r, buf->local->hold, offset + from * CW_PAGE, (to - from) * CW_PAGE);
+}
+
+/* Set or clear the pages that the latest version has in runs that are not yet in the base. */
+static void mark_unfolded(const struct cw_lineage *lineage, uint64_t *pages, bool value)
+{
+	const struct cw_version *version;
+
+	if (!lineage->count)
+		return;
+	version = cw_lineage_latest(lineage)->layers->version;
+	for (const struct cw_run *run = version->runs; run < version->runs + version->run_count;
+	     run++)
+		if (version->chunks[run->chunk].generation > lineage->folded)
+			cw_bits_fill(pages, run->page, run->page + run->pages, value);
+}
+
+/* Clear the bits of the pages that are, or are not, equal to the base. */
+static void clear_by_base(const struct cw_mapping *mapping, uint64_t *pages, bool equal)
+{
+	const char *base = mapping->lineage->base->data + mapping->lineage->base_page * CW_PAGE;
+
+	for (size_t page = 0;
+	     (page = cw_bits_find(pages, page, mapping->pages, true)) < mapping->pages; page++)
+		if (cw_equal(mapping->start + page * CW_PAGE, base + page * CW_PAGE, CW_PAGE) ==
+		    equal)
+			cw_bits_fill(pages, page, page + 1, false);
+}
+
+/* A page in an unfolded run stays private even if equal: a fold will overwrite the base there. */
+static int drop_equal(const struct cw_mapping *mapping, uint64_t *private)
+{
+	int err = 0;
+
+	mark_unfolded(mapping->lineage, private, false);
+	clear_by_base(mapping, private, false);
+	for (size_t from = 0, to = 0;
+	     !err && cw_bits_next_run(private, mapping->pages, &from, &to);)
+		err = cw_os_advise(mapping->start + from * CW_PAGE, (to - from) * CW_PAGE,
+				   CW_ADVISE_DROP);
+	return err;
+}
+
+/* Move the mapping onto the flat copy that is its base by now. Readers see no change. */
+static int rebase(cow_buf *buf, uint64_t *private)
+{
+	struct cw_mapping *mapping = buf->mapping;
+	struct cw_local *base = mapping->lineage->base;
+	char *fresh;
+	int err = cw_map_pages(base, 0, mapping->pages, false, &fresh);
+
+	if (err)
+		return err;
+	clear_by_base(mapping, private, true);
+	mark_unfolded(mapping->lineage, private, true);
+	for (size_t from = 0, to = 0; cw_bits_next_run(private, mapping->pages, &from, &to);)
+		memcpy(fresh + from * CW_PAGE, mapping->start + from * CW_PAGE,
+		       (to - from) * CW_PAGE);
+	err = cw_os_move(fresh, mapping->pages * CW_PAGE, mapping->start);
+	if (err) {
+		cw_os_unmap(fresh, mapping->pages * CW_PAGE);
+		return err;
+	}
+	cw_mappings_add(-(int)mapping->overlays);
+	mapping->overlays = 0;
+	mapping->hollow = false;
+	cw_local_put(buf->local);
+	buf->local = cw_local_get(base);
+	buf->offset %= CW_PAGE;
+	return 0;
+}
+
+static int shed(cow_buf *buf, bool nobody_writes)
+{
+	struct cw_mapping *mapping = buf->mapping;
+	const struct cw_lineage *lineage;
+	uint64_t *private;
+	bool known;
+	int err = nobody_writes && !mapping->lineage ? cw_lineage_begin(buf) : 0;
+
+	if (err)
+		return err;
+	cw_lineage_tidy(buf);
+	lineage = mapping->lineage;
+	nobody_writes = nobody_writes && lineage->foldable && lineage->base;
+	if (!nobody_writes && !beneath_is_own(buf, lineage && serves_as_base(buf)))
+		return 0;
+	private = cw_os_calloc(cw_div_up(mapping->pages, 64), sizeof(*private));
+	if (!private)
+		return -ENOMEM;
+	known = cw_os_private_pages(mapping->start, mapping->pages, private);
+	if (nobody_writes)
+		err = lineage->base == buf->local ? drop_equal(mapping, private) :
+						    rebase(buf, private);
+	else if (known)
+		cw_mapping_hollow(buf, private);
+	free(private);
+	return err;
+}
+
+static int shed_if_private(cow_buf *buf, bool nobody_writes, const char *operation)
+{
+	int err = cw_handle_check(buf, buf, operation);
+
+	if (err || !buf->mapping || cw_load(&buf->mapping->state) != CW_OVER ||
+	    (err = cw_begin(cw_region_of(buf))))
+		return err;
+	cw_reap_before(&cw_region_of(buf)->core, buf->size);
+	pthread_mutex_lock(&buf->mapping->lock);
+	err = shed(buf, nobody_writes);
+	pthread_mutex_unlock(&buf->mapping->lock);
+	return cw_end(err);
+}
+
+int cow_compact(cow_buf *buf)
+{
+	return shed_if_private(buf, true, "compact");
+}
+
+int cow_tidy(cow_buf *buf)
+{
+	return shed_if_private(buf, false, "tidy");
+}

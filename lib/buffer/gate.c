@@ -1,0 +1,108 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* Keeping operations and forks apart, and this library's use of RCU. */
+#include <pthread.h>
+#include <stdlib.h>
+#include <urcu/urcu-bp.h>
+
+#include "buffer/buffer.h"
+
+#if defined(__SANITIZE_THREAD__)
+/* liburcu is not instrumented, so say what a grace period orders. */
+#include <sanitizer/tsan_interface.h>
+static char grace;
+#else
+#define __tsan_acquire(address) ((void)0)
+#define __tsan_release(address) ((void)0)
+#endif
+
+/* Preferring the writer, or busy threads could keep a fork out for ever. */
+#define GATE_INITIALIZER PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP
+
+static pthread_rwlock_t gate = GATE_INITIALIZER;
+
+static _Thread_local struct {
+	unsigned depth;
+	bool collect;
+	bool reader; /* registered with liburcu */
+	struct cw_wrapper *due;
+} me;
+
+void cw_gate_enter(void)
+{
+	if (!me.depth++)
+		pthread_rwlock_rdlock(&gate);
+}
+
+static void run_due(void)
+{
+	while (me.due) {
+		struct cw_wrapper *wrapper = me.due;
+
+		me.due = wrapper->next;
+		if (wrapper->release)
+			wrapper->release(wrapper->arg);
+		free(wrapper);
+	}
+}
+
+void cw_gate_exit(void)
+{
+	if (me.collect && me.depth == 1) {
+		me.collect = false;
+		cw_regions_collect();
+	}
+	if (--me.depth)
+		return;
+	pthread_rwlock_unlock(&gate);
+	run_due();
+}
+
+void cw_gate_defer(struct cw_wrapper *wrapper)
+{
+	wrapper->next = me.due;
+	me.due = wrapper;
+}
+
+void cw_gate_defer_collect(void)
+{
+	me.collect = true;
+}
+
+void cw_gate_shut(void)
+{
+	pthread_rwlock_wrlock(&gate);
+	me.depth++;
+}
+
+void cw_gate_reopen(bool child)
+{
+	me.depth--;
+	pthread_rwlock_unlock(&gate);
+	/* The child's copy may count threads that are waiting in the parent. */
+	if (child)
+		gate = (pthread_rwlock_t)GATE_INITIALIZER;
+}
+
+void cw_rcu_enter(void)
+{
+	/* liburcu's fork handlers do not cover a thread's first registration. */
+	if (cw_unlikely(!me.reader)) {
+		cw_gate_enter();
+		me.reader = true;
+		urcu_bp_register_thread();
+		cw_gate_exit();
+	}
+	urcu_bp_read_lock();
+}
+
+void cw_rcu_exit(void)
+{
+	__tsan_release(&grace);
+	urcu_bp_read_unlock();
+}
+
+void cw_rcu_synchronize(void)
+{
+	urcu_bp_synchronize_rcu();
+	__tsan_acquire(&grace);
+}

@@ -1,0 +1,326 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* Handles: cloning, releasing, reading, and materializing the whole buffer. */
+#include <stdlib.h>
+
+#include "buffer/mapping.h"
+#include "copy/copy.h"
+#include "os/memory.h"
+
+int cw_handle_new(cow_region *region, struct cw_piece piece, struct cw_note *note, cow_buf **out)
+{
+	cow_buf *buf = cw_cell_new(region, CW_CELL_HANDLE);
+
+	if (!buf) {
+		cw_local_put(piece.local);
+		return -ENOMEM;
+	}
+	buf->local = piece.local;
+	buf->offset = piece.offset;
+	buf->size = piece.size;
+	buf->note = note;
+	if (note)
+		cw_add(&note->refs, 1);
+	if (piece.local->sort == CW_PLAIN)
+		buf->flags = cw_flags_of(cw_context_of(piece.local));
+	*out = buf;
+	return 0;
+}
+
+int cow_wrap(cow_region *region, void *data, size_t size, void (*release)(void *arg), void *arg,
+	     cow_buf **out)
+{
+	struct cw_piece piece = { .size = size };
+	struct cw_wrapper *wrapper;
+	int err;
+
+	if (!out || (!data && size))
+		return cw_fail(EINVAL, "wrap: an argument is NULL");
+	err = cw_begin(region);
+	if (err)
+		return err;
+	wrapper = cw_os_calloc(1, sizeof(*wrapper));
+	piece.local = wrapper ? cw_cell_new(region, CW_CELL_LOCAL) : NULL;
+	err = -ENOMEM;
+	if (piece.local) {
+		piece.local->sort = CW_FOREIGN;
+		piece.local->refs = 1;
+		piece.local->data = data;
+		piece.local->size = size;
+		err = cw_handle_new(region, piece, NULL, out);
+	}
+	if (err) {
+		free(wrapper);
+		return cw_end(err);
+	}
+	*wrapper = (struct cw_wrapper){ release, arg, NULL };
+	(*out)->borrowed = !release;
+	piece.local->wrapper = wrapper;
+	return cw_end(0);
+}
+
+const char *cw_handle_source(const cow_buf *buf, size_t offset, size_t *size)
+{
+	if (buf->mapping)
+		return buf->mapping->data + offset;
+	return cw_local_source(buf->local, buf->offset + offset, size);
+}
+
+void cw_handle_read(const cow_buf *buf, size_t offset, size_t size, char *to)
+{
+	for (size_t done = 0, step; done < size; done += step) {
+		const char *from;
+
+		step = size - done;
+		from = cw_handle_source(buf, offset + done, &step);
+		cw_copy(to + done, from, step);
+	}
+}
+
+int cw_handle_copy(cow_region *region, const cow_buf *buf, size_t offset, size_t size,
+		   struct cw_piece *out)
+{
+	int err = cw_local_allocate(region, size, buf->flags & COW_PINNED, &out->local);
+
+	if (err)
+		return err;
+	out->offset = 0;
+	out->size = size;
+	cw_handle_read(buf, offset, size, out->local->data);
+	cw_add(&region->core.header->copied, size);
+	return 0;
+}
+
+int cw_handle_snapshot(cow_buf *buf, size_t offset, size_t size, struct cw_piece *out)
+{
+	if (buf->mapping && !(buf->flags & COW_SHARED))
+		return cw_mapping_snapshot(buf, offset, size, out);
+	*out = (struct cw_piece){ cw_local_get(buf->local), buf->offset + offset, size };
+	return 0;
+}
+
+static int derive(cow_buf *buf, size_t offset, size_t size, struct cw_note *note, cow_buf **out)
+{
+	cow_region *region = cw_region_of(buf);
+	struct cw_piece piece;
+	int err = cw_begin(region);
+
+	if (err)
+		return err;
+	if (buf->borrowed)
+		return cw_end(cw_fail(ENOTSUP,
+				      "clone: the memory is only borrowed, so nobody knows "
+				      "how long it lasts"));
+	err = cw_handle_snapshot(buf, offset, size, &piece);
+	if (err || (err = cw_handle_new(region, piece, note, out)))
+		return cw_end(err);
+	cw_handle_mark_lazy(buf);
+	cw_handle_mark_lazy(*out);
+	return cw_end(0);
+}
+
+int cow_clone(cow_buf *buf, cow_buf **out)
+{
+	struct cw_shard *shard;
+	int err;
+
+	if (cw_unlikely(!buf || !out || buf->orphan))
+		return cw_handle_check(buf, out, "clone");
+	if (cw_unlikely(buf->mapping || buf->borrowed))
+		return derive(buf, 0, buf->size, buf->note, out);
+	shard = cw_my_shard(cw_region_of(buf));
+	cw_spin_lock(&shard->lock);
+	err = cw_cells_need(shard);
+	if (!err) {
+		cow_buf *clone = &cw_cell_take(shard)->handle;
+
+		*clone = (cow_buf){
+			.type = CW_CELL_HANDLE,
+			.flags = buf->flags & ~COW_NOFORK,
+			.lazy = !(buf->flags & COW_SHARED),
+			.local = cw_local_get(buf->local),
+			.offset = buf->offset,
+			.size = buf->size,
+			.note = buf->note,
+		};
+		if (buf->note)
+			cw_add(&buf->note->refs, 1);
+		cw_handle_mark_lazy(buf);
+		*out = clone;
+	}
+	cw_spin_unlock(&shard->lock);
+	return err;
+}
+
+int cow_slice(cow_buf *buf, size_t offset, size_t size, cow_buf **out)
+{
+	int err = cw_handle_check(buf, out, "slice");
+
+	if (err)
+		return err;
+	if (offset > buf->size || size > buf->size - offset)
+		return cw_fail(ERANGE, "slice %zu bytes from %zu: the buffer has %zu", size, offset,
+			       buf->size);
+	return derive(buf, offset, size, NULL, out);
+}
+
+int cow_copy(cow_buf *buf, cow_buf **out)
+{
+	struct cw_piece piece;
+	int err = cw_handle_check(buf, out, "copy");
+
+	if (err || (err = cw_begin(cw_region_of(buf))))
+		return err;
+	err = cw_handle_copy(cw_region_of(buf), buf, 0, buf->size, &piece);
+	return cw_end(err ? err : cw_handle_new(cw_region_of(buf), piece, buf->note, out));
+}
+
+void cw_handle_empty(cow_buf *buf)
+{
+	/* Unmap first: once the hold is dropped, the pages beneath can be anybody's. */
+	if (buf->mapping)
+		cw_mapping_destroy(buf->mapping);
+	cw_local_put(buf->local);
+	cw_note_put(buf->note);
+	buf->mapping = NULL;
+	buf->local = NULL;
+	buf->note = NULL;
+}
+
+/* With the handle's shard locked: let go of its local, if that takes no more than this lock. */
+static bool let_go_quickly(struct cw_shard *shard, struct cw_local *local)
+{
+	/* Pairs with the other handles' last swap below. */
+	uint32_t refs = cw_acquire(&local->refs);
+
+	while (refs > 1)
+		if (cw_cas(&local->refs, &refs, refs - 1))
+			return true;
+	if (local->listed || local->guarded || cw_home(local) != shard || !local->hold ||
+	    !cw_spare_keep(shard, local))
+		return false;
+	cw_cell_put(shard, local);
+	return true;
+}
+
+void cow_release(cow_buf *buf)
+{
+	if (!buf)
+		return;
+	if (cw_likely(!buf->mapping && !buf->note && buf->local)) {
+		struct cw_shard *shard = cw_home(buf);
+
+		cw_spin_lock(&shard->lock);
+		if (cw_likely(let_go_quickly(shard, buf->local))) {
+			cw_cell_put(shard, buf);
+			cw_shard_leave(shard);
+			return;
+		}
+		cw_spin_unlock(&shard->lock);
+	}
+	cw_gate_enter();
+	cw_handle_empty(buf);
+	/* Last, because it may be all that keeps the region attached. */
+	cw_cell_free(buf);
+	cw_gate_exit();
+}
+
+size_t cow_size(const cow_buf *buf)
+{
+	return buf ? buf->size : 0;
+}
+
+unsigned cow_flags(const cow_buf *buf)
+{
+	return buf ? buf->flags : 0;
+}
+
+cow_region *cow_region_of(const cow_buf *buf)
+{
+	return buf ? cw_region_of(buf) : NULL;
+}
+
+bool cow_is_lazy(const cow_buf *buf)
+{
+	return buf && cw_load(&buf->lazy);
+}
+
+const void *cow_data(const cow_buf *buf)
+{
+	if (cw_unlikely(!buf || buf->orphan))
+		return NULL;
+	if (buf->mapping)
+		return buf->mapping->data;
+	/* Pairs with the release in cw_layers_show(). */
+	if (cw_unlikely(buf->local->sort == CW_LAYERED) && !cw_acquire(&buf->local->layers->shown))
+		cw_layers_show(buf->local);
+	return buf->local->data + buf->offset;
+}
+
+bool cw_handle_sole(cow_buf *buf)
+{
+	if (buf->local->sort == CW_LAYERED)
+		return false;
+	if (cw_local_held_only(buf->local, 1, 1))
+		return true;
+	if (cw_load(&buf->local->refs) > 1)
+		return false;
+	cw_reap_before(&cw_region_of(buf)->core, buf->size);
+	return cw_local_held_only(buf->local, 1, 1);
+}
+
+/* Allocate, copy, then let go: a failure changes nothing, and nobody writes under the copy. */
+static int materialize(cow_buf *buf)
+{
+	struct cw_piece copy;
+	int err;
+
+	if (cw_handle_sole(buf))
+		return cw_local_unguard(buf->local);
+	err = cw_handle_copy(cw_region_of(buf), buf, 0, buf->size, &copy);
+	if (err)
+		return err;
+	cw_local_put(buf->local);
+	buf->local = copy.local;
+	buf->offset = 0;
+	return 0;
+}
+
+int cow_mutable_data(cow_buf *buf, void **out)
+{
+	int err = cw_handle_check(buf, out, "materialize");
+
+	if (err)
+		return err;
+	/* Whatever gives a handle company marks it lazy. */
+	if (cw_load(&buf->lazy)) {
+		err = cw_begin(cw_region_of(buf));
+		if (err)
+			return err;
+		err = buf->mapping ? 0 : materialize(buf);
+		if (!err)
+			cw_store(&buf->lazy, false);
+		if (cw_end(err))
+			return err;
+	}
+	*out = (void *)cow_data(buf);
+	return 0;
+}
+
+int cow_unshare(cow_buf *buf)
+{
+	int err = cw_handle_check(buf, buf, "unshare");
+
+	if (err || (err = cw_begin(cw_region_of(buf))))
+		return err;
+	if (!(buf->flags & COW_SHARED))
+		return cw_end(cw_fail(EINVAL, "unshare: the buffer is not COW_SHARED"));
+	cw_reap(&cw_region_of(buf)->core);
+	if (!cw_handle_sole(buf))
+		return cw_end(cw_fail(EBUSY, "unshare: the buffer has other holders"));
+	if (buf->local->sort == CW_PLAIN) {
+		cw_context_of(buf->local)->flags &= ~CW_WRITE_THROUGH;
+		CW_POINT("buffer.unshared");
+	}
+	buf->flags &= ~COW_SHARED;
+	return cw_end(0);
+}

@@ -1,0 +1,182 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* cow_map(): a pointer that never moves. */
+#include "buffer/mapping.h"
+
+#include <stdlib.h>
+
+#include "os/limits.h"
+#include "os/memory.h"
+
+/* Up to here a mapping has mostly small pages, and one call maps them quicker than faults do. */
+#define POPULATE_MAX (2 * CW_HUGE)
+
+static unsigned mappings, mapping_share;
+
+bool cw_mappings_take(unsigned count, bool optional)
+{
+	unsigned share = cw_load(&mapping_share);
+
+	if (!share) {
+		share = MIN(cw_os_mapping_limit() / 4, 1U << 18);
+		cw_store(&mapping_share, share);
+	}
+	if (cw_add(&mappings, count) <= (optional ? share / 2 : share))
+		return true;
+	cw_sub(&mappings, count);
+	return false;
+}
+
+void cw_mappings_add(int count)
+{
+	cw_add(&mappings, count);
+}
+
+static uint64_t file_offset(const struct cw_local *local, size_t page)
+{
+	const char *first = local->sort == CW_LAYERED ? local->layers->base : local->data;
+
+	return first + page * CW_PAGE - cw_region_of(local)->core.window;
+}
+
+int cw_map_pages(struct cw_local *local, size_t page, size_t pages, bool shared, char **out)
+{
+	int fd = cw_region_fd(&cw_region_of(local)->core);
+
+	if (fd < 0)
+		return fd;
+	return cw_os_map(fd, file_offset(local, page), pages * CW_PAGE,
+			 shared ? CW_MAP_SHARED : CW_MAP_PRIVATE, out);
+}
+
+/* Stores before the switch are in the file, and those after it in private pages. None is lost. */
+int cw_mapping_privatize(cow_buf *buf)
+{
+	struct cw_mapping *mapping = buf->mapping;
+	int fd = cw_region_fd(&cw_region_of(buf)->core), err;
+
+	if (fd < 0)
+		return fd;
+	err = cw_os_map_at(mapping->start, fd, file_offset(buf->local, buf->offset / CW_PAGE),
+			   mapping->pages * CW_PAGE, CW_MAP_PRIVATE);
+	if (!err)
+		cw_store(&mapping->state, CW_OVER);
+	return err;
+}
+
+static int map_in_heap(const cow_buf *buf, struct cw_mapping *mapping)
+{
+	void *memory;
+
+	if (cw_fault(ENOMEM) ||
+	    posix_memalign(&memory, buf->size > CW_SMALL_MAX ? CW_PAGE : CW_ALIGN,
+			   MAX(buf->size, 1)))
+		return cw_fail(ENOMEM, "map %zu bytes: out of private memory", buf->size);
+	cw_handle_read(buf, 0, buf->size, memory);
+	mapping->data = memory;
+	mapping->state = CW_IN_HEAP;
+	return 0;
+}
+
+/* @piece is what will lie beneath the mapping. */
+static int map_file(struct cw_piece piece, bool sole, struct cw_mapping *mapping)
+{
+	size_t page = piece.offset / CW_PAGE;
+	int err;
+
+	mapping->pages = cw_div_up(piece.offset + piece.size, CW_PAGE) - page;
+	err = cw_map_pages(piece.local, page, mapping->pages, sole, &mapping->start);
+	if (err)
+		return err;
+	mapping->data = mapping->start + piece.offset % CW_PAGE;
+	mapping->state = sole ? CW_THROUGH : CW_OVER;
+	if (piece.local->sort == CW_LAYERED)
+		mapping->overlays =
+			cw_layers_apply(piece.local, page, mapping->pages, mapping->start);
+	else if (sole && piece.size <= POPULATE_MAX &&
+		 !(cw_context_of(piece.local)->flags & CW_HOLEY))
+		cw_os_advise(mapping->start, mapping->pages * CW_PAGE, CW_ADVISE_POPULATE);
+	return 0;
+}
+
+/* Set up @mapping, and say in *@beneath what the handle is to refer to from then on. */
+static int choose_memory(cow_buf *buf, struct cw_mapping *mapping, struct cw_piece *beneath)
+{
+	struct cw_local *local = buf->local;
+	bool sole = buf->flags & COW_SHARED || !cw_load(&buf->lazy) || cw_handle_sole(buf);
+	bool foreign = local->sort == CW_FOREIGN;
+	int err = 0;
+
+	*beneath = (struct cw_piece){ local, buf->offset, buf->size };
+	if (sole && (foreign || buf->flags & (COW_SHARED | COW_PINNED))) {
+		mapping->data = local->data + buf->offset;
+		mapping->state = CW_IN_PLACE;
+		cw_local_get(local);
+		return 0;
+	}
+	if (buf->size >= CW_MAP_MIN && cw_mappings_take(1, false)) {
+		if (foreign)
+			err = cw_handle_copy(cw_region_of(buf), buf, 0, buf->size, beneath);
+		else
+			cw_local_get(local);
+		if (!err && (err = map_file(*beneath, sole || foreign, mapping)))
+			cw_local_put(beneath->local);
+		if (!err)
+			return 0;
+		cw_mappings_add(-1);
+		cw_log("cow_map() copies to private memory: %s", cow_last_error());
+	}
+	*beneath = (struct cw_piece){ 0 };
+	return map_in_heap(buf, mapping);
+}
+
+void cw_mapping_destroy(struct cw_mapping *mapping)
+{
+	if (mapping->address)
+		cw_address_remove(mapping->address);
+	if (mapping->state == CW_IN_HEAP) {
+		free(mapping->data);
+	} else if (mapping->state != CW_IN_PLACE) {
+		cw_os_unmap(mapping->start, mapping->pages * CW_PAGE);
+		cw_mappings_add(-1 - (int)mapping->overlays);
+	}
+	cw_lineage_destroy(mapping->lineage);
+	pthread_mutex_destroy(&mapping->lock);
+	free(mapping);
+}
+
+static int map(cow_buf *buf)
+{
+	struct cw_mapping *mapping = cw_os_calloc(1, sizeof(*mapping));
+	struct cw_address *address = mapping ? cw_address_new() : NULL;
+	struct cw_piece beneath;
+	int err = address ? choose_memory(buf, mapping, &beneath) : -ENOMEM;
+
+	if (err) {
+		free(address);
+		free(mapping);
+		return err;
+	}
+	pthread_mutex_init(&mapping->lock, NULL);
+	cw_local_put(buf->local);
+	buf->local = beneath.local;
+	buf->offset = beneath.offset;
+	buf->mapping = mapping;
+	cw_store(&buf->lazy, mapping->state == CW_OVER);
+	/* Those left out could overlap others. */
+	if (buf->flags & COW_SHARED || (buf->local && buf->local->sort == CW_FOREIGN))
+		free(address);
+	else
+		cw_address_insert(mapping->address = address, buf);
+	return 0;
+}
+
+int cow_map(cow_buf *buf, void **out)
+{
+	int err = cw_handle_check(buf, out, "map");
+
+	if (!err && !buf->mapping && !(err = cw_begin(cw_region_of(buf))))
+		err = cw_end(map(buf));
+	if (!err)
+		*out = buf->mapping->data;
+	return err;
+}

@@ -1,0 +1,148 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* Mapped buffers, and the layered versions that their snapshots are. All inside the gate. */
+#ifndef CW_BUFFER_MAPPING_H
+#define CW_BUFFER_MAPPING_H
+
+#include <pthread.h>
+
+#include "buffer/buffer.h"
+
+/* Below this, copying is quicker than the system calls and faults of a mapping. */
+#define CW_MAP_MIN ((size_t)64 << 10)
+
+/* More would cost a hold each in every version, so the runs are packed into one chunk again. */
+#define CW_CHUNKS_MAX 64
+/* Snapshots that a writer keeps track of. While an older one lives, nothing is folded. */
+#define CW_TRACKED_MAX 64
+
+/* Shared format: pages of a version that lie in a chunk instead of in the base. */
+struct cw_run {
+	uint32_t page, pages;
+	uint32_t chunk; /* index into cw_version.chunks */
+	uint32_t chunk_page;
+};
+
+/* Shared format: the bytes of a CW_VERSION, which holds its base and its chunks. Never changed. */
+struct cw_version {
+	uint32_t base;	    /* a CW_BUFFER */
+	uint32_t base_page; /* where the version's first page is in it */
+	uint32_t pages;
+	uint32_t run_count;
+	uint32_t chunk_count;
+	uint32_t reserved;
+	uint64_t generation; /* this and a chunk's have meaning only for the writer */
+	struct cw_chunk {
+		uint32_t context;
+		uint32_t reserved;
+		uint64_t generation;
+	} chunks[CW_CHUNKS_MAX];
+	struct cw_run runs[]; /* in order, and apart */
+};
+
+/* A CW_LAYERED local's part. */
+struct cw_layers {
+	const struct cw_version *version;
+	const char *base; /* in the window, as are the chunks */
+	const char *chunks[CW_CHUNKS_MAX];
+	uint32_t lock;
+	bool shown;	   /* the runs have been laid over the local's mapping of the base */
+	unsigned overlays; /* kernel mappings that this took */
+};
+
+/* What a private mapping's last snapshot was made of. */
+struct cw_lineage {
+	struct cw_local *base; /* NULL if the next snapshot has to be a flat copy */
+	uint32_t base_page;    /* where the mapping starts in the base */
+	uint32_t latest_page;  /* and in the last of the versions */
+	bool foldable;	       /* all versions are this mapping's own */
+	uint64_t generation;
+	uint64_t folded; /* chunks up to this generation are in the base too */
+	unsigned count;
+	struct cw_local *versions[CW_TRACKED_MAX]; /* oldest first */
+};
+
+enum cw_mapping_state {
+	CW_IN_HEAP,   /* private memory from malloc: sharing copies it */
+	CW_ANONYMOUS, /* the same, but mapped */
+	CW_IN_PLACE,  /* at the local's own address, which cannot be switched: sharing copies it */
+	CW_THROUGH,   /* MAP_SHARED, while the handle is the sole holder */
+	CW_OVER,      /* MAP_PRIVATE */
+};
+
+struct cw_mapping {
+	char *data;  /* the handle's first byte */
+	char *start; /* of the page that has it */
+	size_t pages;
+	enum cw_mapping_state state;
+	bool hollow;	   /* blocks beneath private pages have been given back */
+	unsigned overlays; /* kernel mappings beyond the first */
+	pthread_mutex_t lock;
+	struct cw_lineage *lineage;
+	struct cw_address *address;
+};
+
+/* mapping.c */
+
+/* Count kernel mappings against this process's share. @optional ones get only half of it. */
+bool cw_mappings_take(unsigned count, bool optional);
+void cw_mappings_add(int count);
+/* Map a plain local's pages, or those of a layered one's base. */
+int cw_map_pages(struct cw_local *local, size_t page, size_t pages, bool shared, char **out);
+/* Switch a CW_THROUGH mapping to CW_OVER. */
+int cw_mapping_privatize(cow_buf *buf);
+void cw_mapping_destroy(struct cw_mapping *mapping);
+
+/* version.c */
+
+/* Check a CW_VERSION's bytes, and give the local its layers and a mapping for its view. */
+int cw_layers_create(cow_region *region, struct cw_local *local);
+void cw_layers_destroy(struct cw_local *local);
+/* From anywhere: complete the local's view. */
+void cw_layers_show(struct cw_local *local);
+/* Lay the runs over a private mapping at @at of these pages of the base. It cannot fail. */
+unsigned cw_layers_apply(const struct cw_local *local, size_t page, size_t pages, char *at);
+/* The first run that ends after @page. */
+const struct cw_run *cw_version_seek(const struct cw_version *version, size_t page);
+/* As cw_handle_source(), for any local. */
+const char *cw_local_source(const struct cw_local *local, size_t offset, size_t *size);
+
+static inline const char *cw_run_source(const struct cw_layers *layers, const struct cw_run *run)
+{
+	return layers->chunks[run->chunk] + run->chunk_page * CW_PAGE;
+}
+
+/* snapshot.c */
+
+int cw_mapping_snapshot(cow_buf *buf, size_t offset, size_t size, struct cw_piece *out);
+
+/* lineage.c: all with the mapping locked. */
+
+static inline struct cw_local *cw_lineage_latest(const struct cw_lineage *lineage)
+{
+	return lineage->count ? lineage->versions[lineage->count - 1] : NULL;
+}
+
+/* Give the mapping a lineage that starts from what lies beneath it. */
+int cw_lineage_begin(cow_buf *buf);
+/* Start over from a flat copy of the whole mapping. */
+void cw_lineage_restart(struct cw_lineage *lineage, struct cw_local *base);
+void cw_lineage_append(struct cw_lineage *lineage, struct cw_local *version);
+/* Forget versions that nobody has, and fold the oldest one's runs into the base. */
+void cw_lineage_tidy(cow_buf *buf);
+void cw_lineage_destroy(struct cw_lineage *lineage);
+
+/* compact.c */
+
+/* With the mapping locked: punch the blocks beneath it that @private pages hide. */
+void cw_mapping_hollow(cow_buf *buf, const uint64_t *private);
+
+/* address.c */
+
+/* A node to insert, or to free(). */
+struct cw_address *cw_address_new(void);
+void cw_address_insert(struct cw_address *node, cow_buf *buf);
+void cw_address_remove(struct cw_address *node);
+/* cow_tidy() every mapped buffer of @region. */
+void cw_address_tidy_all(cow_region *region);
+
+#endif

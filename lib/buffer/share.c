@@ -1,0 +1,238 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* Tickets, scopes and names, as users see them. */
+#include <inttypes.h>
+
+#include "buffer/buffer.h"
+
+int cow_scope_open(cow_region *region, uint64_t *scope)
+{
+	int err = scope ? cw_begin(region) : cw_fail(EINVAL, "open a scope: nowhere to put it");
+
+	return err ? err : cw_end(cw_scope_open(&region->core, scope));
+}
+
+int cow_scope_close(cow_region *region, uint64_t scope)
+{
+	int err = cw_begin(region);
+
+	return err ? err : cw_end(cw_scope_close(&region->core, scope));
+}
+
+/* Enter the gate to send @buf somewhere. */
+static int begin_sending(cow_buf *buf, const void *to, const char *operation)
+{
+	int err = cw_handle_check(buf, to, operation);
+
+	if (!err && !(err = cw_begin(cw_region_of(buf))))
+		cw_tick(&cw_region_of(buf)->core);
+	return err;
+}
+
+static int issue(cow_buf *buf, bool giving, uint64_t scope, cow_ticket *out)
+{
+	cow_region *region = cw_region_of(buf);
+	uint32_t hold;
+	int err = cw_pack(region, buf, giving, &hold);
+
+	if (!err && (err = cw_ticket_issue(&region->core, hold, scope, out)))
+		cw_drop(&region->core, hold);
+	return err;
+}
+
+int cow_export(cow_buf *buf, uint64_t scope, cow_ticket *out)
+{
+	int err = begin_sending(buf, out, "export");
+
+	if (err)
+		return err;
+	err = issue(buf, false, scope, out);
+	if (!err)
+		cw_handle_mark_lazy(buf);
+	return cw_end(err);
+}
+
+int cow_give(cow_buf *buf, uint64_t scope, cow_ticket *out)
+{
+	uint32_t hold;
+	int err = begin_sending(buf, out, "give");
+
+	if (err)
+		return err;
+	hold = cw_movable_hold(buf);
+	if (hold && !(err = cw_ticket_issue(&cw_region_of(buf)->core, hold, scope, out)))
+		cw_forget(buf);
+	else if (!hold && !(err = issue(buf, true, scope, out)))
+		cow_release(buf);
+	return cw_end(err);
+}
+
+/* With no @out, the ticket is only voided. */
+static int redeem(cow_region *region, const cow_ticket *ticket, cow_buf **out)
+{
+	uint32_t hold;
+	int err = ticket ? cw_begin(region) : cw_fail(EINVAL, "no ticket was given");
+
+	if (err)
+		return err;
+	cw_tick(&region->core);
+	err = cw_ticket_redeem(&region->core, ticket, &hold);
+	if (!err && !out)
+		cw_drop(&region->core, hold);
+	else if (!err && (err = cw_unpack(region, hold, false, out)))
+		cw_ticket_restore(&region->core, ticket);
+	return cw_end(err);
+}
+
+int cow_import(cow_region *region, const cow_ticket *ticket, cow_buf **out)
+{
+	return out ? redeem(region, ticket, out) : cw_fail(EINVAL, "import: nowhere to put it");
+}
+
+int cow_cancel(cow_region *region, const cow_ticket *ticket)
+{
+	return redeem(region, ticket, NULL);
+}
+
+static int publish(cow_region *region, cow_buf *buf, const char *name)
+{
+	struct cw_binding binding = { .kind = COW_NAME_BUFFER, .size = cw_parcel_size(buf) };
+	uint32_t hold;
+	int err = cw_pack(region, buf, false, &hold);
+
+	if (err)
+		return err;
+	binding.context = region->core.holds[hold].context;
+	err = cw_name_bind(&region->core, name, &binding);
+	cw_drop(&region->core, hold);
+	if (!err)
+		cw_handle_mark_lazy(buf);
+	return err;
+}
+
+int cow_publish(cow_buf *buf, const char *name)
+{
+	int err = begin_sending(buf, name, "publish");
+
+	return err ? err : cw_end(publish(cw_region_of(buf), buf, name));
+}
+
+/* -ENOENT, with no detail, if there is nothing newer. */
+static int look_up(cow_region *region, const char *name, uint64_t *version, cow_buf **out)
+{
+	uint64_t found = *version;
+	uint32_t hold;
+	int err = out ? cw_begin(region) : cw_fail(EINVAL, "look up: nowhere to put it");
+
+	if (err)
+		return err;
+	cw_tick(&region->core);
+	err = cw_name_get(&region->core, name, COW_NAME_BUFFER, &found, &hold);
+	if (!err && (err = cw_unpack(region, hold, true, out)))
+		cw_drop(&region->core, hold);
+	if (!err)
+		*version = found;
+	return cw_end(err);
+}
+
+int cow_lookup(cow_region *region, const char *name, cow_buf **out)
+{
+	uint64_t version = 0;
+	int err = look_up(region, name, &version, out);
+
+	return err == -ENOENT ? cw_name_missing(&region->core, name) : err;
+}
+
+static int wait_failed(cow_region *region, const char *name, int err)
+{
+	return cw_fail(-err, "region '%s': %s waiting for '%s'", region->core.name,
+		       err == -EINTR ? "interrupted" : "timed out", name);
+}
+
+int cow_lookup_newer(cow_region *region, const char *name, uint64_t *version, int timeout_ms,
+		     cow_buf **out)
+{
+	uint64_t deadline;
+	int err;
+
+	if (!version)
+		return cw_fail(EINVAL, "look up: no version was given");
+	err = look_up(region, name, version, out);
+	if (err == -ENOENT && !timeout_ms)
+		return wait_failed(region, name, -ETIMEDOUT);
+	for (deadline = cw_os_deadline(timeout_ms); err == -ENOENT;) {
+		struct cw_event *event = cw_name_event(&region->core, name);
+		uint32_t armed = cw_event_arm(event);
+		int woken;
+
+		err = look_up(region, name, version, out);
+		if (err == -ENOENT &&
+		    (woken = cw_event_sleep(&region->core, event, armed, deadline)))
+			return wait_failed(region, name, woken);
+	}
+	return err;
+}
+
+/* With the name claimed. The caller gets what it created, even if the name is replaced at once. */
+static int create_named(cow_region *region, const char *name,
+			int (*create)(cow_region *region, void *arg, cow_buf **out), void *arg,
+			cow_buf **out)
+{
+	cow_buf *made = NULL, *handle = NULL;
+	int err = create(region, arg, &made);
+	uint32_t hold;
+
+	cw_gate_enter();
+	if (!err && !(err = cw_handle_check(made, out, "create")) &&
+	    !(err = cw_pack(region, made, true, &hold)) &&
+	    (err = cw_unpack(region, hold, true, &handle)))
+		cw_drop(&region->core, hold);
+	cow_release(made);
+	if (!err)
+		err = publish(region, handle, name);
+	if (err) {
+		cow_release(handle);
+		cw_name_unclaim(&region->core, name);
+	} else {
+		*out = handle;
+	}
+	return cw_end(err);
+}
+
+int cow_lookup_or_create(cow_region *region, const char *name,
+			 int (*create)(cow_region *region, void *arg, cow_buf **out), void *arg,
+			 int timeout_ms, cow_buf **out)
+{
+	uint64_t deadline = cw_os_deadline(timeout_ms), version = 0;
+	int err;
+
+	if (!create)
+		return cw_fail(EINVAL, "look up or create: no callback was given");
+	while ((err = look_up(region, name, &version, out)) == -ENOENT) {
+		struct cw_event *event = cw_name_event(&region->core, name);
+		uint32_t armed = cw_event_arm(event);
+
+		err = cw_name_claim(&region->core, name);
+		if (!err)
+			return create_named(region, name, create, arg, out);
+		if (err != -EEXIST && err != -EBUSY)
+			break;
+		if (err == -EBUSY && (err = cw_event_sleep(&region->core, event, armed, deadline)))
+			return wait_failed(region, name, err);
+	}
+	return err;
+}
+
+int cow_unpublish(cow_region *region, const char *name)
+{
+	int err = cw_begin(region);
+
+	return err ? err : cw_end(cw_name_remove(&region->core, name));
+}
+
+int cow_list(cow_region *region, int (*each)(const struct cow_name_info *info, void *arg),
+	     void *arg)
+{
+	if (!region || !each)
+		return cw_fail(EINVAL, "list names: an argument is NULL");
+	return cw_name_list(&region->core, each, arg);
+}

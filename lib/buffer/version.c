@@ -1,0 +1,200 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* Reading layered versions: a base, and runs of pages that lie over it. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "buffer/mapping.h"
+#include "copy/copy.h"
+#include "os/memory.h"
+
+/* A run is mapped, at two kernel mappings each, or else copied into private pages. */
+#define OVERLAYS_MAX 1024
+/* When there are too many runs to map them all, only long ones are. */
+#define LONG_RUN 8
+
+static const struct cw_context *part(const struct cw_region *r, uint32_t index, enum cw_kind kind)
+{
+	const struct cw_context *context = &r->contexts[index];
+
+	if (index >= cw_table_top(r, CW_CONTEXTS) || context->kind != kind ||
+	    !cw_context_in_bounds(r, context))
+		return NULL;
+	return context;
+}
+
+/* Fill in @layers, unless the version is damaged. */
+static bool resolve(const struct cw_region *r, const struct cw_local *local,
+		    struct cw_layers *layers)
+{
+	const struct cw_version *version = (const struct cw_version *)local->data;
+	const struct cw_context *base, *chunks[CW_CHUNKS_MAX];
+	uint64_t next = 0;
+
+	if (local->size < sizeof(*version) || version->chunk_count > CW_CHUNKS_MAX ||
+	    local->size != sizeof(*version) + version->run_count * sizeof(struct cw_run) ||
+	    !(base = part(r, version->base, CW_BUFFER)) || !version->pages ||
+	    (uint64_t)version->base_page + version->pages > base->pages)
+		return false;
+	layers->version = version;
+	layers->base = (const char *)cw_bytes(r, base) + version->base_page * CW_PAGE;
+	for (uint32_t i = 0; i < version->chunk_count; i++) {
+		chunks[i] = part(r, version->chunks[i].context, CW_CHUNK);
+		if (!chunks[i])
+			return false;
+		layers->chunks[i] = cw_bytes(r, chunks[i]);
+	}
+	for (uint32_t i = 0; i < version->run_count; i++) {
+		const struct cw_run *run = &version->runs[i];
+
+		if (run->page < next || !run->pages || run->chunk >= version->chunk_count ||
+		    ((uint64_t)run->chunk_page + run->pages) * CW_PAGE > chunks[run->chunk]->size)
+			return false;
+		next = (uint64_t)run->page + run->pages;
+	}
+	return next <= version->pages;
+}
+
+/* The base is mapped now, so that cow_data() cannot fail; the runs only if that is called. */
+int cw_layers_create(cow_region *region, struct cw_local *local)
+{
+	struct cw_layers *layers = cw_os_calloc(1, sizeof(*layers));
+	int err;
+
+	if (!layers)
+		return -ENOMEM;
+	if (resolve(&region->core, local, layers)) {
+		local->sort = CW_LAYERED;
+		local->layers = layers;
+		local->size = layers->version->pages * CW_PAGE;
+		err = cw_map_pages(local, 0, layers->version->pages, false, &local->data);
+	} else {
+		err = cw_fail(EUCLEAN, "region '%s': damaged: version %u makes no sense",
+			      region->core.name, local->context);
+	}
+	if (err)
+		free(layers);
+	else
+		cw_mappings_add(1);
+	return err;
+}
+
+void cw_layers_destroy(struct cw_local *local)
+{
+	cw_os_unmap(local->data, local->size);
+	cw_mappings_add(-1 - (int)local->layers->overlays);
+	free(local->layers);
+}
+
+const struct cw_run *cw_version_seek(const struct cw_version *version, size_t page)
+{
+	size_t low = 0, high = version->run_count;
+
+	while (low < high) {
+		size_t middle = (low + high) / 2;
+
+		if (version->runs[middle].page + version->runs[middle].pages <= page)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return &version->runs[low];
+}
+
+const char *cw_local_source(const struct cw_local *local, size_t offset, size_t *size)
+{
+	const struct cw_layers *layers = local->layers;
+	const struct cw_run *run;
+	size_t start;
+
+	if (local->sort != CW_LAYERED)
+		return local->data + offset;
+	run = cw_version_seek(layers->version, offset / CW_PAGE);
+	if (run == layers->version->runs + layers->version->run_count)
+		return layers->base + offset;
+	start = run->page * CW_PAGE;
+	if (offset < start) {
+		*size = MIN(*size, start - offset);
+		return layers->base + offset;
+	}
+	*size = MIN(*size, start + run->pages * CW_PAGE - offset);
+	return cw_run_source(layers, run) + (offset - start);
+}
+
+unsigned cw_layers_apply(const struct cw_local *local, size_t page, size_t pages, char *at)
+{
+	struct cw_region *r = &cw_region_of(local)->core;
+	const struct cw_version *version = local->layers->version;
+	const struct cw_run *run = cw_version_seek(version, page);
+	const struct cw_run *end = version->runs + version->run_count;
+	size_t shortest =
+		cw_version_seek(version, page + pages) - run > OVERLAYS_MAX / 2 ? LONG_RUN : 1;
+	int fd = cw_region_fd(r);
+	unsigned overlays = 0;
+
+	for (; run < end && run->page < page + pages; run++) {
+		size_t from = MAX(run->page, page), to = MIN(run->page + run->pages, page + pages);
+		const char *source =
+			cw_run_source(local->layers, run) + (from - run->page) * CW_PAGE;
+		char *target = at + (from - page) * CW_PAGE;
+
+		if (to - from >= shortest && fd >= 0 && overlays < OVERLAYS_MAX &&
+		    (uintptr_t)source % CW_PAGE == 0 && cw_mappings_take(2, true)) {
+			overlays += 2;
+			if (!cw_os_map_at(target, fd, source - r->window, (to - from) * CW_PAGE,
+					  CW_MAP_PRIVATE))
+				continue;
+		}
+		memcpy(target, source, (to - from) * CW_PAGE);
+	}
+	return overlays;
+}
+
+void cw_layers_show(struct cw_local *local)
+{
+	struct cw_layers *layers = local->layers;
+
+	cw_gate_enter();
+	cw_spin_lock(&layers->lock);
+	if (!cw_load(&layers->shown)) {
+		layers->overlays = cw_layers_apply(local, 0, layers->version->pages, local->data);
+		cw_os_protect(local->data, local->size, false);
+		/* Pairs with the acquire in cow_data(). */
+		cw_release(&layers->shown, true);
+	}
+	cw_spin_unlock(&layers->lock);
+	cw_gate_exit();
+}
+
+int cow_changed_ranges(const cow_buf *a, const cow_buf *b,
+		       int (*each)(size_t offset, size_t size, void *arg), void *arg)
+{
+	size_t from = 0, to = 0;
+	int err = cw_handle_check(a, each ? b : NULL, "compare");
+
+	if (err || (err = cw_handle_check(b, a, "compare")))
+		return err;
+	if (a->size != b->size)
+		return cw_fail(EINVAL, "compare: one buffer has %zu bytes, the other %zu", a->size,
+			       b->size);
+	for (size_t at = 0, step; at < a->size; at += step) {
+		size_t page = cw_round_down(at, CW_PAGE), page_end = MIN(page + CW_PAGE, a->size);
+		const char *left, *right;
+
+		step = a->size - at;
+		left = cw_handle_source(a, at, &step);
+		right = cw_handle_source(b, at, &step);
+		if (left == right)
+			continue;
+		step = MIN(step, page_end - at);
+		if (cw_equal(left, right, step))
+			continue;
+		if (page != to) {
+			if (to > from && (err = each(from, to - from, arg)))
+				return err;
+			from = page;
+		}
+		to = page_end;
+		step = to - at;
+	}
+	return to > from ? each(from, to - from, arg) : 0;
+}

@@ -1,0 +1,252 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/*
+ * The shared format, version 1. Every struct here lives in the region's file, is seen by all
+ * members, and holds offsets and indices, never addresses. Index 0 of a table is "none".
+ *
+ * Each field is one of:
+ *   fixed    written once, before anybody else can see the region;
+ *   truth    changed by single stores, in an order that leaves sense wherever a process dies;
+ *   derived  changed only under the lock, and rebuilt from the truth by repair.
+ */
+#ifndef CW_REGION_FORMAT_H
+#define CW_REGION_FORMAT_H
+
+#include "os/util.h"
+
+#define CW_MAGIC "cowshm\r\n"
+#define CW_FORMAT_VERSION 1
+
+#define CW_PLAIN_NAME_MAX 200
+/* Page numbers have 32 bits, and a pool spans twice the budget. */
+#define CW_LIMIT_MAX (UINT64_C(4) << 40)
+#define CW_MEMBERS_MAX 4096
+/* A context's index shares 64 bits with a position or a serial number. */
+#define CW_CONTEXT_BITS 26
+
+#define CW_BLOCK_PAGES (CW_HUGE / CW_PAGE)
+#define CW_SLAB_SIZE ((size_t)64 << 10)
+#define CW_SLAB_PAGES (CW_SLAB_SIZE / CW_PAGE)
+#define CW_SMALL_MAX ((size_t)16 << 10)
+#define CW_ALIGN 64
+#define CW_CLASSES 44
+#define CW_NAME_BUCKETS 32768
+#define CW_NAME_EVENTS 64
+
+enum cw_pool {
+	CW_POOL_PLAIN,
+	CW_POOL_PINNED,
+	CW_POOLS
+};
+
+enum cw_table_id {
+	CW_MEMBERS,
+	CW_CONTEXTS,
+	CW_HOLDS,
+	CW_SLABS,
+	CW_BLOCKS, /* one table for each pool */
+	CW_TABLES = CW_BLOCKS + CW_POOLS,
+};
+
+struct cw_table {
+	uint32_t backed;     /* truth: entries that have memory behind them */
+	uint32_t top;	     /* truth: entries from here on are unused */
+	uint32_t first_free; /* derived */
+	uint32_t free_count; /* derived */
+};
+
+/* Something to sleep on. Sleepers also wake on a timer, since a waker can die before it wakes. */
+struct cw_event {
+	uint32_t word; /* a count in steps of 2; bit 0 says that somebody may be asleep */
+};
+
+/* All derived. */
+struct cw_pool_state {
+	uint32_t backed_blocks;
+	uint32_t warm_blocks; /* backed, with no page in use and no pin */
+	uint32_t used_pages;
+	uint32_t partial[CW_CLASSES]; /* slabs with a free slot */
+};
+
+/* All fixed. The position and size of everything else follow from the limit. */
+struct cw_identity {
+	char magic[8];
+	uint32_t version;
+	uint32_t checksum; /* of what follows */
+	uint8_t id[16];	   /* random */
+	uint64_t limit;
+	char name[216]; /* the plain name; empty in a file region */
+};
+
+struct cw_header {
+	struct cw_identity identity;
+
+	/* Read often, written seldom. */
+	_Alignas(64) uint64_t tick_ms;
+	uint64_t settings[6]; /* by enum cow_setting */
+	uint32_t unclean;     /* truth: a cold block may not read as zeros */
+	struct cw_event freed;
+
+	_Alignas(64) uint64_t lock; /* 0, or the owner's member id << 1 | whether anybody sleeps */
+	uint64_t epoch;		    /* how often the lock was taken, for those who only look */
+	uint64_t serial;	    /* truth: the last number given to a ticket or a scope */
+	uint64_t version_floor;	    /* truth: the highest version that a removed name had */
+	uint32_t trash;		    /* derived: contexts that wait to be punched */
+	uint32_t in_transit;	    /* derived: contexts being filled or punched, trash included */
+
+	_Alignas(64) struct cw_table tables[CW_TABLES];
+	struct cw_pool_state pools[CW_POOLS];
+
+	_Alignas(64) uint64_t last_member; /* truth: ids are never reused */
+	uint64_t copied, reaped, repairs;  /* for statistics only */
+	struct cw_event published[CW_NAME_EVENTS];
+
+	_Alignas(4096) uint32_t buckets[CW_NAME_BUCKETS]; /* derived: names by hash */
+};
+
+/* A member is alive while the file's byte at offset @id is locked. */
+struct cw_member {
+	uint64_t id;	/* truth: 0 if the entry is free */
+	uint32_t next;	/* derived */
+	uint32_t stash; /* a hint: its one large spare hold */
+	/* For people only. */
+	uint64_t joined_ms;
+	uint64_t pid_namespace;
+	uint32_t pid;
+	char command[28];
+};
+
+enum cw_kind {
+	CW_FREE,
+	CW_BUFFER,  /* bytes */
+	CW_VERSION, /* a base buffer with runs of other pages over it */
+	CW_CHUNK,   /* the pages of such runs */
+	CW_VIEW,    /* part of a buffer or version, and its note */
+	CW_NAME,    /* a struct cw_name, holding its value */
+	CW_SCOPE,   /* no bytes; holds the tickets issued in it */
+	CW_QUEUE,   /* holds its items */
+	CW_COUNTS,
+	CW_PIN,	  /* owns no bytes; keeps the blocks of its range from being punched */
+	CW_TRASH, /* an extent on its way back to the system */
+	CW_KINDS,
+};
+
+enum cw_context_flags {
+	CW_HOLEY = 1 << 0,	   /* its whole blocks may lack memory: punch them before reuse */
+	CW_FILLING = 1 << 1,	   /* its holder is backing it */
+	CW_WRITE_THROUGH = 1 << 2, /* COW_SHARED */
+};
+
+/* One version of some bytes. It lives while any hold refers to it. */
+struct cw_context {
+	uint8_t kind;	    /* truth: stored last at birth and at death */
+	uint8_t flags;	    /* truth */
+	uint8_t pool;	    /* truth */
+	uint8_t slot_class; /* truth, if @slab */
+	uint32_t count;	 /* derived: its holds. Never too low, so it can be read without the lock */
+	uint64_t offset; /* truth: in the file */
+	uint64_t size;	 /* truth; a scope's serial number */
+	uint32_t pages;	 /* truth: of its extent, or 0 */
+	uint32_t slab;	 /* truth: that has its slot, or 0 */
+	uint32_t children; /* derived: the holds that it owns as CW_OWNER_CONTEXT */
+	uint32_t next;	   /* derived: free, trash, or in a name's bucket */
+	uint32_t keeper;   /* derived: the one hold on a name or a scope */
+	uint32_t born;	   /* for people only: seconds since 1970 */
+};
+
+/* The top 3 bits of a hold's owner. The rest is as noted. */
+enum cw_owner_tag {
+	CW_OWNER_NONE,
+	CW_OWNER_MEMBER,  /* member id */
+	CW_OWNER_SPARE,	  /* member id: released and cached, and anybody may take it away */
+	CW_OWNER_REGION,  /* 0: a published name */
+	CW_OWNER_CONTEXT, /* context index */
+	CW_OWNER_TICKET,  /* serial number: the generation that makes a stale ticket an error */
+	CW_OWNER_ITEM,	  /* position << CW_CONTEXT_BITS | the queue's context index */
+	CW_OWNER_TAGS,
+};
+
+#define CW_OWNER_SHIFT 61
+
+static inline uint64_t cw_owner(enum cw_owner_tag tag, uint64_t value)
+{
+	return (uint64_t)tag << CW_OWNER_SHIFT | (value & ((UINT64_C(1) << CW_OWNER_SHIFT) - 1));
+}
+
+static inline enum cw_owner_tag cw_owner_tag(uint64_t owner)
+{
+	return (enum cw_owner_tag)(owner >> CW_OWNER_SHIFT);
+}
+
+static inline uint64_t cw_owner_value(uint64_t owner)
+{
+	return cw_owner(CW_OWNER_NONE, owner);
+}
+
+/* The context in an owner, or in a scope's id. */
+static inline uint32_t cw_low_context(uint64_t value)
+{
+	return value & ((1U << CW_CONTEXT_BITS) - 1);
+}
+
+/*
+ * A reference, and the only kind. Making and dropping one needs the lock. Moving one between a
+ * member, its spares and a queue is one store to @owner, without it: no count changes.
+ */
+struct cw_hold {
+	uint64_t owner;	  /* truth: 0 if the entry is free */
+	uint32_t context; /* truth */
+	uint32_t link;	  /* a ticket's scope, which is truth; else derived: sibling or free */
+};
+
+/* Equal slots for small contexts. It exists while a context names it. */
+struct cw_slab {
+	uint64_t offset;    /* truth */
+	uint8_t pool;	    /* truth */
+	uint8_t slot_class; /* truth */
+	uint16_t taken;	    /* derived, as is the rest; 0 if the entry is free */
+	uint32_t next, previous;
+	uint32_t reserved[3];
+	uint64_t used[CW_SLAB_SIZE / CW_ALIGN / 64];
+};
+
+/* Free pages in a range of blocks: at its start, at its end, and the longest run. */
+struct cw_span {
+	uint32_t head, tail, longest;
+};
+
+/* Which free pages count. */
+enum cw_view {
+	CW_VIEW_BACKED,
+	CW_VIEW_ANY,
+	CW_VIEWS
+};
+
+/* 2 MiB of a pool: the unit in which memory is taken from the system and given back. */
+struct cw_block {
+	uint32_t backed; /* truth: charged to the budget; has memory unless a CW_HOLEY covers it */
+	uint32_t pins;	 /* derived, as is the rest */
+	uint64_t idle_since_ms;
+	struct cw_span leaf[CW_VIEWS];
+	/* Of the range of blocks, a power of two of them, whose upper half starts with this one. */
+	struct cw_span node[CW_VIEWS];
+	uint64_t used[CW_BLOCK_PAGES / 64];
+};
+
+/* The bytes of a CW_NAME. It is published once its keeper is the region's, and claimed before. */
+struct cw_name {
+	uint64_t version; /* truth */
+	uint64_t size;	  /* for people only: of its value */
+	uint32_t hash;
+	uint32_t kind; /* truth: enum cow_name_kind */
+	char text[];   /* ends with a zero byte */
+};
+
+_Static_assert(sizeof(struct cw_identity) == 256, "the format is fixed");
+_Static_assert(sizeof(struct cw_header) == 4096 + 4 * CW_NAME_BUCKETS, "the format is fixed");
+_Static_assert(sizeof(struct cw_member) == 64, "the format is fixed");
+_Static_assert(sizeof(struct cw_context) == 48, "the format is fixed");
+_Static_assert(sizeof(struct cw_hold) == 16, "the format is fixed");
+_Static_assert(sizeof(struct cw_slab) == 160, "the format is fixed");
+_Static_assert(sizeof(struct cw_block) == 128, "the format is fixed");
+
+#endif

@@ -1,0 +1,194 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* From a name, a path or a descriptor to a mapped region. */
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "os/file.h"
+#include "os/memory.h"
+#include "region/region.h"
+
+static int access_mode(const struct cw_region *r)
+{
+	return r->inspecting ? O_RDONLY : O_RDWR;
+}
+
+/* Formatted aside and renamed into place, so that nobody sees half a region. */
+static int create_file(const char *path, size_t limit)
+{
+	char draft[PATH_MAX + 64];
+	int fd, err;
+
+	snprintf(draft, sizeof(draft), "%.*s/.cowshm-%d-%" PRIx64, (int)(strrchr(path, '/') - path),
+		 path, gettid(), cw_os_now_ns());
+	fd = cw_os_open(AT_FDCWD, draft, O_RDWR | O_CREAT | O_EXCL);
+	if (fd < 0)
+		return fd;
+	err = cw_region_format(fd, "", limit);
+	if (!err && renameat2(AT_FDCWD, draft, AT_FDCWD, path, RENAME_NOREPLACE))
+		err = cw_fail_errno("create");
+	if (!err)
+		return fd;
+	unlink(draft);
+	close(fd);
+	return err;
+}
+
+static int open_file(struct cw_region *r, size_t limit, unsigned flags)
+{
+	int fd = flags & COW_EXCL ? -ENOENT : cw_os_open(AT_FDCWD, r->name, access_mode(r));
+
+	if (fd != -ENOENT || flags & COW_EXISTING)
+		return fd;
+	fd = create_file(r->name, limit);
+	if (fd == -EEXIST && !(flags & COW_EXCL))
+		return cw_os_open(AT_FDCWD, r->name, access_mode(r));
+	return fd;
+}
+
+/* Name the region as other processes, in other folders, can find it. */
+static void take_own_name(struct cw_region *r)
+{
+	char link[48];
+	ssize_t size;
+
+	if (r->identity.name[0]) {
+		memcpy(r->name, r->identity.name, sizeof(r->identity.name));
+		return;
+	}
+	snprintf(link, sizeof(link), "/proc/thread-self/fd/%d", r->fd);
+	size = readlink(link, r->name, sizeof(r->name) - 1);
+	if (size > 0)
+		r->name[size] = '\0';
+}
+
+/* @fd may be the error of opening it. */
+static int map_or_close(struct cw_region *r, int fd)
+{
+	int err;
+
+	r->fd = fd;
+	err = fd < 0 ? fd : cw_region_map(r);
+	if (err) {
+		err = cw_region_failed(r, err);
+		cw_region_close(r);
+	}
+	return err;
+}
+
+static int take_flags(struct cw_region *r, unsigned *flags)
+{
+	r->inspecting = *flags & COW_INSPECT;
+	if (r->inspecting)
+		*flags |= COW_EXISTING;
+	if (*flags & ~(COW_EXISTING | COW_EXCL | COW_INSPECT) ||
+	    (*flags & COW_EXISTING && *flags & COW_EXCL))
+		return cw_fail(EINVAL, "open a region: unknown or contradictory flags %#x", *flags);
+	return 0;
+}
+
+int cw_region_open(struct cw_region *r, const char *name, size_t limit, unsigned flags)
+{
+	char fresh[64];
+	int err = take_flags(r, &flags);
+
+	if (err)
+		return err;
+	if (!name) {
+		name = secure_getenv("COWSHM_REGION");
+		if (!name || !*name) {
+			snprintf(fresh, sizeof(fresh), "job-%d-%" PRIx64, gettid(), cw_os_now_ns());
+			name = fresh;
+		}
+	}
+	if (strlen(name) >= sizeof(r->name))
+		return cw_fail(ENAMETOOLONG, "open a region: its path is over %d bytes", PATH_MAX);
+	memcpy(r->name, name, strlen(name) + 1);
+	if (!strchr(name, '/'))
+		return map_or_close(r, cw_rendezvous_open(r, limit, flags));
+	err = map_or_close(r, open_file(r, limit, flags));
+	if (!err && name[0] != '/')
+		take_own_name(r);
+	return err;
+}
+
+int cw_region_open_fd(struct cw_region *r, int fd, unsigned flags)
+{
+	int err = take_flags(r, &flags);
+
+	snprintf(r->name, sizeof(r->name), "descriptor %d", fd);
+	if (!err && flags & COW_EXCL)
+		err = cw_fail(EEXIST, "region '%s': it exists", r->name);
+	if (!err)
+		err = map_or_close(r, cw_os_dup(fd));
+	if (err)
+		return err;
+	take_own_name(r);
+	if (r->identity.name[0] && !r->inspecting)
+		cw_rendezvous_adopt(r);
+	return 0;
+}
+
+static bool is_region(const struct cw_region *r, int fd)
+{
+	struct stat status;
+
+	return !fstat(fd, &status) && status.st_dev == r->device && status.st_ino == r->inode;
+}
+
+void cw_region_close(struct cw_region *r)
+{
+	/* The name goes first: while it is locked, somebody must have the descriptor. */
+	cw_rendezvous_leave(r);
+	if (r->fd >= 0 && (!r->window || is_region(r, r->fd)))
+		close(r->fd);
+	if (r->window)
+		cw_os_unmap(r->window, r->layout.size);
+}
+
+int cw_region_fd(struct cw_region *r)
+{
+	int lost = cw_load(&r->fd), fd;
+
+	if (is_region(r, lost))
+		return lost;
+	fd = strchr(r->name, '/') ? cw_os_open(AT_FDCWD, r->name, access_mode(r)) :
+				    cw_rendezvous_reach(r->name, r->inode, 0, access_mode(r));
+	if (fd >= 0 && is_region(r, fd)) {
+		if (cw_cas(&r->fd, &lost, fd) || lost == fd)
+			return fd;
+		/* Another thread found it first. */
+		close(fd);
+		return lost;
+	}
+	if (fd >= 0)
+		close(fd);
+	return cw_fail(EBADF, "the program closed its descriptor, and it cannot be found again");
+}
+
+int cow_region_remove(const char *name)
+{
+	struct cw_identity identity;
+	int fd, err;
+
+	if (!name)
+		return cw_fail(EINVAL, "remove a region: no name");
+	if (!strchr(name, '/')) {
+		err = cw_rendezvous_remove(name);
+	} else if ((fd = cw_os_open(AT_FDCWD, name, O_RDONLY)) < 0) {
+		err = fd;
+	} else {
+		/* A damaged or newer region is still a region, and can be removed. */
+		err = cw_region_identify(fd, &identity);
+		close(fd);
+		if (err != -EMEDIUMTYPE)
+			err = unlink(name) ? cw_fail_errno("remove") : 0;
+	}
+	if (err)
+		cw_set_error("region '%s': %s", name, cow_last_error());
+	return err;
+}

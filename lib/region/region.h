@@ -1,0 +1,322 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/*
+ * One process's attachment to a region, and what the region layer offers the layers above.
+ * Functions marked "locked" need the region's lock; all others take it themselves or do without.
+ */
+#ifndef CW_REGION_REGION_H
+#define CW_REGION_REGION_H
+
+#include <cowshm.h>
+#include <limits.h>
+#include <sys/types.h>
+
+#include "os/error.h"
+#include "os/testing.h"
+#include "os/wait.h"
+#include "region/format.h"
+
+/* Where everything is in the file. */
+struct cw_layout {
+	uint64_t table_offset[CW_TABLES];
+	uint32_t table_capacity[CW_TABLES];
+	uint64_t pool_offset[CW_POOLS];
+	uint32_t pool_blocks[CW_POOLS];
+	uint64_t size;
+};
+
+/* A membership: this process's own, or one taken for a child that is about to be forked. */
+struct cw_seat {
+	uint64_t id;	/* 0 if there is none */
+	uint32_t entry; /* in the member table */
+	char *anchor;	/* the page that keeps the id's byte locked */
+};
+
+/* Private to the process. */
+struct cw_region {
+	char *window;
+	struct cw_header *header;
+	struct cw_context *contexts;
+	struct cw_hold *holds;
+	struct cw_member *members;
+	struct cw_slab *slabs;
+	struct cw_seat seat;
+	uint8_t class_of[CW_SMALL_MAX / CW_ALIGN + 1];
+	bool inspecting;
+	bool cannot_punch;
+	struct cw_layout layout;
+	struct cw_identity identity; /* a copy that nobody else can change */
+	uint64_t reaped_ms;
+	int fd; /* use cw_region_fd() */
+	dev_t device;
+	ino_t inode;
+	char *rendezvous; /* the page that keeps a plain name locked */
+	char name[PATH_MAX];
+};
+
+static inline uint64_t cw_self(const struct cw_region *r)
+{
+	return cw_owner(CW_OWNER_MEMBER, r->seat.id);
+}
+
+static inline struct cw_context *cw_held(const struct cw_region *r, uint32_t hold)
+{
+	return &r->contexts[r->holds[hold].context];
+}
+
+static inline void *cw_bytes(const struct cw_region *r, const struct cw_context *context)
+{
+	return r->window + context->offset;
+}
+
+/* Put the region's name before the detail of the failure that gave @err. */
+#define cw_region_failed(r, err) \
+	(cw_set_error("region '%s': %s", (r)->name, cow_last_error()), (err))
+
+/* layout.c */
+
+uint32_t cw_hash(const void *bytes, size_t size);
+/* Turn an empty file into a region. @name is its plain name, or "". */
+int cw_region_format(int fd, const char *name, uint64_t limit);
+/* Read and verify the part of the header that never changes. */
+int cw_region_identify(int fd, struct cw_identity *identity);
+/* Map the window of r->fd. */
+int cw_region_map(struct cw_region *r);
+
+/* open.c: @r starts zeroed, and is not yet a member afterwards. */
+
+int cw_region_open(struct cw_region *r, const char *name, size_t limit, unsigned flags);
+int cw_region_open_fd(struct cw_region *r, int fd, unsigned flags);
+void cw_region_close(struct cw_region *r);
+/* The descriptor, checked to be still the region's, or a negative errno. */
+int cw_region_fd(struct cw_region *r);
+
+/* rendezvous.c */
+
+/* The memfd of the plain name r->name, found or created. */
+int cw_rendezvous_open(struct cw_region *r, size_t limit, unsigned flags);
+/* Keep alive the name of a memfd that came as a descriptor, unless it is another's by now. */
+void cw_rendezvous_adopt(struct cw_region *r);
+void cw_rendezvous_leave(struct cw_region *r);
+int cw_rendezvous_remove(const char *name);
+/* Open the memfd with this plain name and inode through a member. */
+int cw_rendezvous_reach(const char *name, uint64_t inode, int hint_pid, int flags);
+
+/* lock.c */
+
+/* Lock a word in the region. True if it was taken over from a dead owner: mend what it guards. */
+bool cw_mutex_contend(struct cw_region *r, uint64_t *word);
+void cw_mutex_wake(uint64_t *word);
+
+static inline bool cw_mutex_lock(struct cw_region *r, uint64_t *word)
+{
+	uint64_t unlocked = 0;
+
+	return !cw_cas(word, &unlocked, r->seat.id << 1) && cw_mutex_contend(r, word);
+}
+
+/* A full barrier. */
+static inline void cw_mutex_unlock(uint64_t *word)
+{
+	if (cw_unlikely(cw_swap(word, 0) & 1))
+		cw_mutex_wake(word);
+}
+
+void cw_lock(struct cw_region *r);
+void cw_unlock(struct cw_region *r);
+
+/*
+ * Bracket a short read of the shared structures. A member takes the lock. An inspector does not,
+ * must check every index that it follows, and learns at the end whether anything changed.
+ */
+uint64_t cw_observe(struct cw_region *r);
+bool cw_observed(struct cw_region *r, uint64_t token);
+
+/*
+ * To wait: arm, check the condition again, then sleep with what arming gave. To wake: make the
+ * condition true, pass a full barrier or hold the lock that the sleeper checks under, and signal.
+ * Sleeping ends early and often; it gives 0, -ETIMEDOUT or -EINTR, and sets no detail.
+ */
+uint32_t cw_event_arm(struct cw_event *event);
+int cw_event_sleep(struct cw_region *r, struct cw_event *event, uint32_t armed, uint64_t deadline);
+void cw_event_wake(struct cw_event *event);
+
+static inline void cw_event_signal(struct cw_event *event)
+{
+	if (cw_unlikely(__atomic_load_n(&event->word, __ATOMIC_SEQ_CST) & 1))
+		cw_event_wake(event);
+}
+
+/* member.c */
+
+/* Take a seat: &r->seat to become a member, or another for a child. */
+int cw_member_join(struct cw_region *r, struct cw_seat *seat);
+/* Drop all that the seat holds, and give it up. */
+void cw_member_leave(struct cw_region *r, struct cw_seat *seat);
+/* Make @seat, which a parent took, this process's own. */
+void cw_member_inherit(struct cw_region *r, const struct cw_seat *seat);
+bool cw_member_alive(struct cw_region *r, uint64_t id);
+/* Drop the holds of dead members. */
+void cw_reap(struct cw_region *r);
+/* The same, if that is cheap beside touching @size bytes, or was not done just now. */
+void cw_reap_before(struct cw_region *r, size_t size);
+
+/* table.c */
+
+enum cw_urgency {
+	CW_WITHIN_BUDGET,
+	CW_PAST_BUDGET, /* for what must work in a full region: receiving, forking */
+	CW_LAST_RESORT, /* for making room: may use the entries kept for that */
+};
+
+/* Locked: see to it that @count entries can be taken. */
+int cw_table_need(struct cw_region *r, enum cw_table_id id, uint32_t count,
+		  enum cw_urgency urgency);
+/* Lock, with @contexts and @holds entries at hand, making room if need be. Unlocked on failure. */
+int cw_enter(struct cw_region *r, uint32_t contexts, uint32_t holds, enum cw_urgency urgency);
+/* The end of the entries that may be in use, also in a damaged region. */
+uint32_t cw_table_top(const struct cw_region *r, enum cw_table_id id);
+
+/* hold.c: all locked. */
+
+/* A new context like @model, and the first hold on it, which is returned. Takes an entry of each.
+ */
+uint32_t cw_context_create(struct cw_region *r, const struct cw_context *model, uint64_t owner);
+/* Takes a hold entry. */
+uint32_t cw_hold_add(struct cw_region *r, uint32_t context, uint64_t owner);
+/* Let @parent hold @context. Takes a hold entry. */
+void cw_hold_adopt(struct cw_region *r, uint32_t parent, uint32_t context);
+/* Drop a hold that is not a context's, and whatever only it kept alive. */
+void cw_hold_drop(struct cw_region *r, uint32_t hold);
+
+/* alloc.c */
+
+struct cw_request {
+	size_t size;
+	enum cw_kind kind;
+	unsigned flags; /* COW_ZERO, COW_PINNED, COW_SHARED, COW_SPARSE */
+	/* Room for more holds of a small size, to be given as spares if they are at hand. */
+	uint32_t *spares;
+	uint32_t spare_count; /* in: wanted; out: given */
+};
+
+/* A new context with bytes, held by this member. */
+int cw_allocate(struct cw_region *r, struct cw_request *request, uint32_t *hold);
+/* Lock, drop a hold, and give memory back if there is too much warm. */
+void cw_drop(struct cw_region *r, uint32_t hold);
+/*
+ * Keep the blocks under a range of a held buffer from being punched, even after the buffer's end,
+ * until *@hold is dropped or this member dies.
+ */
+int cw_pin(struct cw_region *r, uint64_t offset, uint64_t size, uint32_t *hold);
+
+extern const uint16_t cw_class_size[CW_CLASSES];
+
+static inline unsigned cw_class_of(const struct cw_region *r, size_t size)
+{
+	return r->class_of[(size + CW_ALIGN - 1) / CW_ALIGN];
+}
+
+/* Bytes that a context takes up. */
+static inline uint64_t cw_footprint(const struct cw_context *context)
+{
+	if (context->slab)
+		return cw_class_size[context->slot_class % CW_CLASSES];
+	return context->kind == CW_PIN ? 0 : context->pages * CW_PAGE;
+}
+
+/* Turn this member's only hold on a buffer into a spare. */
+static inline void cw_spare_put(struct cw_region *r, uint32_t hold)
+{
+	/* Pairs with the swap of whoever takes it, for the last reads of the bytes. */
+	cw_release(&r->holds[hold].owner, cw_owner(CW_OWNER_SPARE, r->seat.id));
+	CW_POINT("spare.put");
+}
+
+/*
+ * Take a spare back, unless somebody took it away. The entry may since have become another of this
+ * member's spares, so check its size.
+ */
+static inline bool cw_spare_take(struct cw_region *r, uint32_t hold)
+{
+	uint64_t spare = cw_owner(CW_OWNER_SPARE, r->seat.id);
+	bool taken = cw_cas(&r->holds[hold].owner, &spare, cw_self(r));
+
+	CW_POINT("spare.taken");
+	return taken;
+}
+
+/* reclaim.c */
+
+#define CW_TICK_MS 250
+
+void cw_tick_now(struct cw_region *r, uint64_t now_ms);
+
+/* Whether it is time for the chores that a daemon would do. */
+static inline bool cw_tick_due(const struct cw_region *r, uint64_t now_ms)
+{
+	return cw_unlikely(now_ms - cw_load(&r->header->tick_ms) >= CW_TICK_MS);
+}
+
+/* Reap, and let warm memory decay, if no member has for a while. */
+static inline void cw_tick(struct cw_region *r)
+{
+	uint64_t now_ms = cw_os_wall_ms();
+
+	if (cw_tick_due(r, now_ms))
+		cw_tick_now(r, now_ms);
+}
+
+/* cw_unlock() after dropping holds: also punches trash, and warm memory over the cap. */
+void cw_leave(struct cw_region *r);
+/* Reap, take away all spares, and give back all that is free. */
+void cw_trim(struct cw_region *r);
+/* Give back whole blocks of a context that nobody can see, whose sole holder is the caller. */
+void cw_hollow(struct cw_region *r, uint32_t hold, uint64_t offset, uint64_t size);
+
+/* ticket.c */
+
+/* Make one of this member's holds a ticket's. */
+int cw_ticket_issue(struct cw_region *r, uint32_t hold, uint64_t scope, cow_ticket *out);
+/* Make the ticket's hold this member's. */
+int cw_ticket_redeem(struct cw_region *r, const cow_ticket *ticket, uint32_t *hold);
+/* Undo cw_ticket_redeem(): the ticket is good again, unless its scope closed meanwhile. */
+void cw_ticket_restore(struct cw_region *r, const cow_ticket *ticket);
+int cw_scope_open(struct cw_region *r, uint64_t *scope);
+int cw_scope_close(struct cw_region *r, uint64_t scope);
+
+/* name.c */
+
+struct cw_binding {
+	enum cow_name_kind kind;
+	uint32_t context; /* which the caller holds */
+	uint64_t size;
+	bool exclusive; /* -EEXIST if the name is published */
+};
+
+int cw_name_bind(struct cw_region *r, const char *name, const struct cw_binding *binding);
+/* A new hold on the name's value if its version is above *@version, else -ENOENT. */
+int cw_name_get(struct cw_region *r, const char *name, enum cow_name_kind kind, uint64_t *version,
+		uint32_t *hold);
+/* Reserve a name for this member to bind: -EEXIST if published, -EBUSY if claimed. */
+int cw_name_claim(struct cw_region *r, const char *name);
+void cw_name_unclaim(struct cw_region *r, const char *name);
+/* Set the detail for a name that is not published, and give -ENOENT. */
+int cw_name_missing(const struct cw_region *r, const char *name);
+int cw_name_remove(struct cw_region *r, const char *name);
+/* Signalled when the name is bound or unclaimed. */
+struct cw_event *cw_name_event(struct cw_region *r, const char *name);
+/* While observing: the context that a published name holds, or 0. */
+uint32_t cw_name_value(struct cw_region *r, const char *name);
+int cw_name_list(struct cw_region *r, int (*each)(const struct cow_name_info *info, void *arg),
+		 void *arg);
+
+/* check.c, stat.c */
+
+int cw_check(struct cw_region *r);
+/* Before joining: refuse a damaged region, unless members are at work in it. */
+int cw_check_idle(struct cw_region *r);
+/* Whether a context's bytes lie inside a pool, so that they are safe to read. */
+bool cw_context_in_bounds(const struct cw_region *r, const struct cw_context *context);
+int cw_stat(struct cw_region *r, enum cow_stat which, uint64_t *out);
+
+#endif

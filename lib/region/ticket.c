@@ -1,0 +1,162 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* Tickets, and the scopes that bound their lives. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "region/internal.h"
+
+#define TICKET_MAGIC "cowtkt1"
+
+struct ticket {
+	char magic[8];
+	uint8_t region[16];
+	uint64_t serial;
+	uint64_t scope;
+	uint32_t hold;
+	uint8_t reserved[16];
+	uint32_t checksum;
+};
+
+_Static_assert(sizeof(struct ticket) == sizeof(cow_ticket), "a ticket has 64 bytes");
+
+static uint32_t checksum(const struct ticket *ticket)
+{
+	return cw_hash(ticket, offsetof(struct ticket, checksum));
+}
+
+static uint64_t next_serial(struct cw_region *r)
+{
+	uint64_t serial = ++r->header->serial;
+
+	CW_POINT("ticket.numbered");
+	return serial;
+}
+
+static uint64_t scope_id(const struct cw_region *r, uint32_t context)
+{
+	return r->contexts[context].size << CW_CONTEXT_BITS | context;
+}
+
+/* Locked. */
+static int check_scope(const struct cw_region *r, uint64_t scope)
+{
+	uint32_t context = cw_low_context(scope);
+
+	if (!scope ||
+	    (context < cw_table_top(r, CW_CONTEXTS) &&
+	     cw_load(&r->contexts[context].kind) == CW_SCOPE && scope_id(r, context) == scope))
+		return 0;
+	return cw_fail(ESTALE, "region '%s': scope %" PRIu64 " is not open", r->name, scope);
+}
+
+/* A scope ends with its opener, whether or not anybody has reaped that yet. */
+static void notice_opener(struct cw_region *r, uint64_t scope)
+{
+	uint32_t context = cw_low_context(scope);
+	uint64_t owner = 0;
+
+	if (!scope)
+		return;
+	cw_lock(r);
+	if (!check_scope(r, scope))
+		owner = r->holds[r->contexts[context].keeper].owner;
+	cw_unlock(r);
+	if (owner && owner != cw_self(r) && !cw_member_alive(r, cw_owner_value(owner)))
+		cw_reap(r);
+}
+
+int cw_scope_open(struct cw_region *r, uint64_t *scope)
+{
+	struct cw_context model = { .kind = CW_SCOPE, .born = cw_os_wall_ms() / 1000 };
+	int err = cw_enter(r, 1, 1, CW_WITHIN_BUDGET);
+
+	if (err)
+		return err;
+	model.size = next_serial(r);
+	*scope = scope_id(r, r->holds[cw_context_create(r, &model, cw_self(r))].context);
+	cw_unlock(r);
+	return 0;
+}
+
+int cw_scope_close(struct cw_region *r, uint64_t scope)
+{
+	int err;
+
+	if (!scope)
+		return cw_fail(EINVAL, "region '%s': scope 0 cannot be closed", r->name);
+	cw_lock(r);
+	err = check_scope(r, scope);
+	if (!err)
+		cw_hold_drop(r, r->contexts[cw_low_context(scope)].keeper);
+	cw_leave(r);
+	return err;
+}
+
+static void hand_to_ticket(struct cw_region *r, const struct ticket *ticket)
+{
+	r->holds[ticket->hold].link = cw_low_context(ticket->scope);
+	CW_POINT("ticket.scoped");
+	cw_store(&r->holds[ticket->hold].owner, cw_owner(CW_OWNER_TICKET, ticket->serial));
+	CW_POINT("ticket.issued");
+}
+
+int cw_ticket_issue(struct cw_region *r, uint32_t hold, uint64_t scope, cow_ticket *out)
+{
+	struct ticket ticket = { .magic = TICKET_MAGIC, .scope = scope, .hold = hold };
+	int err;
+
+	notice_opener(r, scope);
+	cw_lock(r);
+	err = check_scope(r, scope);
+	if (!err) {
+		ticket.serial = next_serial(r);
+		hand_to_ticket(r, &ticket);
+	}
+	cw_unlock(r);
+	if (err)
+		return err;
+	memcpy(ticket.region, r->identity.id, sizeof(ticket.region));
+	ticket.checksum = checksum(&ticket);
+	memcpy(out, &ticket, sizeof(ticket));
+	return 0;
+}
+
+int cw_ticket_redeem(struct cw_region *r, const cow_ticket *bytes, uint32_t *hold)
+{
+	struct ticket ticket;
+	bool good;
+
+	memcpy(&ticket, bytes, sizeof(ticket));
+	if (memcmp(ticket.magic, TICKET_MAGIC, sizeof(ticket.magic)) != 0 ||
+	    ticket.checksum != checksum(&ticket))
+		return cw_fail(EINVAL, "region '%s': these bytes are not a ticket", r->name);
+	if (memcmp(ticket.region, r->identity.id, sizeof(ticket.region)) != 0)
+		return cw_fail(EXDEV, "region '%s': the ticket is another region's", r->name);
+	notice_opener(r, ticket.scope);
+	cw_lock(r);
+	good = ticket.hold < cw_table_top(r, CW_HOLDS) &&
+	       cw_load(&r->holds[ticket.hold].owner) == cw_owner(CW_OWNER_TICKET, ticket.serial);
+	if (good) {
+		cw_store(&r->holds[ticket.hold].owner, cw_self(r));
+		CW_POINT("ticket.redeemed");
+	}
+	cw_unlock(r);
+	if (!good)
+		return cw_fail(ESTALE, "region '%s': the ticket was already redeemed or cancelled",
+			       r->name);
+	*hold = ticket.hold;
+	return 0;
+}
+
+void cw_ticket_restore(struct cw_region *r, const cow_ticket *bytes)
+{
+	struct ticket ticket;
+
+	memcpy(&ticket, bytes, sizeof(ticket));
+	cw_lock(r);
+	if (check_scope(r, ticket.scope))
+		cw_hold_drop(r, ticket.hold);
+	else
+		hand_to_ticket(r, &ticket);
+	cw_leave(r);
+}

@@ -1,3 +1,12 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
 # Test programs link libcowshm-test.la; benchmarks link libcowshm.la, as users do.
 AM_TESTS_ENVIRONMENT = export srcdir='$(abs_srcdir)' builddir='$(abs_builddir)';
+check_LTLIBRARIES += tests/libsupport.la
+tests_libsupport_la_SOURCES = tests/support/support.c tests/support/support.h
+tests_libsupport_la_CPPFLAGS = $(test_cppflags)
+tests_libsupport_la_LIBADD = libcowshm-test.la
+test_cppflags = $(AM_CPPFLAGS) $(CRITERION_CFLAGS) -DCOWSHM_TESTING
+test_libs = tests/libsupport.la $(CRITERION_LIBS)
+EXTRA_DIST += tests/bench/bench.h
+
+include tests/crash/Makefile.inc

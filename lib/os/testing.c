@@ -12,6 +12,7 @@
 static const char *armed_name;
 static unsigned armed_left, fault_left;
 static int armed_signal;
+static void (*tracer)(const char *name);
 
 void cw_testing_arm(const char *name, unsigned nth, int signal)
 {
@@ -20,8 +21,15 @@ void cw_testing_arm(const char *name, unsigned nth, int signal)
 	armed_name = name;
 }
 
+void cw_testing_trace(void (*trace)(const char *name))
+{
+	tracer = trace;
+}
+
 void cw_testing_pass(const char *name)
 {
+	if (tracer)
+		tracer(name);
 	if (armed_name && !strcmp(name, armed_name) && !cw_sub(&armed_left, 1))
 		raise(armed_signal);
 }

@@ -3,6 +3,7 @@
 #ifndef CW_OS_TESTING_H
 #define CW_OS_TESTING_H
 
+#include <errno.h>
 #include <stdbool.h>
 
 #ifdef COWSHM_TESTING
@@ -12,6 +13,8 @@ extern const char *const __start_cw_points[], *const __stop_cw_points[];
 
 /* Have this process raise @signal the @nth time (from 1) that it passes the point @name. */
 void cw_testing_arm(const char *name, unsigned nth, int signal);
+/* Have @trace called at every point. */
+void cw_testing_trace(void (*trace)(const char *name));
 void cw_testing_pass(const char *name);
 
 /* Fail the @nth system call or allocation from now (0: none). Gives what was left to count. */

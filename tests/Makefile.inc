@@ -10,3 +10,4 @@ test_libs = tests/libsupport.la $(CRITERION_LIBS)
 EXTRA_DIST += tests/bench/bench.h
 
 include tests/crash/Makefile.inc
+include tests/tensor/Makefile.inc

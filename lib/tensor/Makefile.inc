@@ -1,3 +1,29 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
 pkginclude_HEADERS += include/cowshm/bundle.h include/cowshm/checkpoint.h include/cowshm/file.h \
 	include/cowshm/ragged.h include/cowshm/tensor.h
+core_sources += \
+	lib/tensor/array.h \
+	lib/tensor/bundle.c \
+	lib/tensor/checkpoint.c \
+	lib/tensor/copy.c \
+	lib/tensor/directory.c \
+	lib/tensor/file.c \
+	lib/tensor/format.h \
+	lib/tensor/input.c \
+	lib/tensor/io.h \
+	lib/tensor/job.c \
+	lib/tensor/layout.c \
+	lib/tensor/npy.c \
+	lib/tensor/npy.h \
+	lib/tensor/npy_header.c \
+	lib/tensor/output.c \
+	lib/tensor/ragged.c \
+	lib/tensor/safetensors.h \
+	lib/tensor/safetensors_header.c \
+	lib/tensor/safetensors_load.c \
+	lib/tensor/safetensors_save.c \
+	lib/tensor/strings.c \
+	lib/tensor/tensor.c \
+	lib/tensor/tensor.h \
+	lib/tensor/view.c
+dist_doc_DATA += docs/tensors.md

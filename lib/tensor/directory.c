@@ -1,0 +1,172 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* Reading a checkpoint's directory. Each call checks what it reads, and no more. */
+#include <string.h>
+
+#include "os/error.h"
+#include "tensor/tensor.h"
+
+struct directory {
+	struct cw_description note;
+	size_t count, metadata_count;
+	const struct cw_stored_entry *entries;
+	const struct cw_stored_metadata *metadata;
+};
+
+static int damaged(const char *cause)
+{
+	return cw_fail(EUCLEAN, "damaged checkpoint directory: %s", cause);
+}
+
+static int open_directory(struct cw_description note, struct directory *out)
+{
+	const struct cw_directory_head *head = (const void *)note.bytes;
+	int error = cw_expect_kind(&note, COW_KIND_CHECKPOINT);
+
+	if (error)
+		return error;
+	if (note.size <= sizeof(*head) || note.bytes[note.size - 1])
+		return damaged("it is cut short");
+	*out = (struct directory){ note, note.head.count, head->metadata_count };
+	if (out->count * sizeof(*out->entries) + out->metadata_count * sizeof(*out->metadata) >
+	    note.size - sizeof(*head))
+		return damaged("its tables do not fit");
+	out->entries = (const void *)(head + 1);
+	out->metadata = (const void *)(out->entries + out->count);
+	return 0;
+}
+
+static int read_text(const struct directory *directory, size_t at, const char **out)
+{
+	if (at >= directory->note.size)
+		return damaged("text lies outside it");
+	*out = directory->note.bytes + at;
+	return 0;
+}
+
+static int read_entry(const struct directory *directory, size_t index, struct cow_entry *out)
+{
+	const struct cw_stored_entry *stored = &directory->entries[index];
+	struct cow_entry entry;
+	int error = read_text(directory, stored->name_at, &entry.name);
+
+	if (!error)
+		error = cw_layout_load(&directory->note, stored->layout_at, &entry.layout);
+	if (error)
+		return error;
+	if (!cow_layout_is_contiguous(&entry.layout))
+		return damaged("a tensor is not dense");
+	*out = entry;
+	return 0;
+}
+
+size_t cow_checkpoint_count(const cow_buf *checkpoint)
+{
+	struct cw_note_head head = cw_description_of(checkpoint).head;
+
+	return head.kind == COW_KIND_CHECKPOINT ? head.count : 0;
+}
+
+int cow_checkpoint_entry(const cow_buf *checkpoint, size_t index, struct cow_entry *out)
+{
+	struct directory directory;
+	int error = open_directory(cw_description_of(checkpoint), &directory);
+
+	if (error)
+		return error;
+	if (index >= directory.count)
+		return cw_fail(ERANGE, "there is no tensor %zu in a checkpoint of %zu", index,
+			       directory.count);
+	return read_entry(&directory, index, out);
+}
+
+int cow_checkpoint_find(const cow_buf *checkpoint, const char *name, struct cow_entry *out)
+{
+	struct directory directory;
+	int error = open_directory(cw_description_of(checkpoint), &directory);
+
+	if (error)
+		return error;
+	for (size_t low = 0, high = directory.count; low < high;) {
+		size_t middle = (low + high) / 2, index = directory.entries[middle].sorted;
+		const char *text;
+		int order;
+
+		if (index >= directory.count)
+			return damaged("its index points outside it");
+		if (read_text(&directory, directory.entries[index].name_at, &text))
+			return -EUCLEAN;
+		order = strcmp(name, text);
+		if (!order)
+			return read_entry(&directory, index, out);
+		if (order < 0)
+			high = middle;
+		else
+			low = middle + 1;
+	}
+	return cw_fail(ENOENT, "the checkpoint has no tensor \"%s\"", name);
+}
+
+int cow_checkpoint_get(cow_buf *checkpoint, const char *name, cow_buf **out)
+{
+	struct cow_entry entry;
+	int error = cow_checkpoint_find(checkpoint, name, &entry);
+
+	return error ? error : cw_tensor_view(checkpoint, &entry.layout, false, out);
+}
+
+int cow_checkpoint_metadata(const cow_buf *checkpoint, size_t index, struct cow_metadata *out)
+{
+	struct directory directory;
+	struct cow_metadata pair;
+	int error = open_directory(cw_description_of(checkpoint), &directory);
+
+	if (error)
+		return error;
+	if (index >= directory.metadata_count)
+		return cw_fail(ERANGE, "there is no pair %zu in metadata of %zu", index,
+			       directory.metadata_count);
+	if (read_text(&directory, directory.metadata[index].key_at, &pair.key) ||
+	    read_text(&directory, directory.metadata[index].value_at, &pair.value))
+		return -EUCLEAN;
+	*out = pair;
+	return 0;
+}
+
+struct peek {
+	struct cow_summary summary;
+	int (*each)(const struct cow_entry *entry, void *arg);
+	void *arg;
+};
+
+static int summarize(const void *bytes, size_t size, size_t buffer_size, void *arg)
+{
+	struct cw_description note = cw_description(bytes, size, buffer_size);
+	struct directory directory;
+	struct peek *peek = arg;
+	struct cow_entry entry;
+	int error;
+
+	peek->summary = (struct cow_summary){ note.head.kind, buffer_size, note.head.count };
+	if (note.head.kind == COW_KIND_TENSOR)
+		return cw_layout_load(&note, sizeof(note.head), &peek->summary.layout);
+	if (note.head.kind != COW_KIND_CHECKPOINT)
+		return 0;
+	error = open_directory(note, &directory);
+	for (size_t i = 0; peek->each && !error && i < directory.count; i++) {
+		error = read_entry(&directory, i, &entry);
+		if (!error)
+			error = peek->each(&entry, peek->arg);
+	}
+	return error;
+}
+
+int cow_peek(cow_region *region, const char *name, struct cow_summary *out,
+	     int (*each)(const struct cow_entry *entry, void *arg), void *arg)
+{
+	struct peek peek = { .each = each, .arg = arg };
+	int error = cw_name_peek(region, name, summarize, &peek);
+
+	if (!error)
+		*out = peek.summary;
+	return error;
+}

@@ -1,0 +1,180 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* The header of a safetensors file, checked against itself and the file's size. */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "os/error.h"
+#include "os/memory.h"
+#include "tensor/safetensors.h"
+
+static const char *const dtypes[] = {
+	[COW_BOOL] = "BOOL",	       [COW_INT8] = "I8",
+	[COW_INT16] = "I16",	       [COW_INT32] = "I32",
+	[COW_INT64] = "I64",	       [COW_UINT8] = "U8",
+	[COW_UINT16] = "U16",	       [COW_UINT32] = "U32",
+	[COW_UINT64] = "U64",	       [COW_FLOAT16] = "F16",
+	[COW_BFLOAT16] = "BF16",       [COW_FLOAT32] = "F32",
+	[COW_FLOAT64] = "F64",	       [COW_FLOAT8_E4M3FN] = "F8_E4M3",
+	[COW_FLOAT8_E5M2] = "F8_E5M2", [COW_COMPLEX64] = "C64",
+};
+
+const char *cw_safetensors_dtype(enum cow_dtype dtype)
+{
+	return (size_t)dtype < CW_COUNT(dtypes) ? dtypes[dtype] : NULL;
+}
+
+int cw_read_json(const struct cw_input *input, uint64_t at, uint64_t size, const char *what,
+		 json_t **out)
+{
+	json_error_t cause;
+	json_t *json;
+	char *text;
+	int error;
+
+	if (size > CW_SAFETENSORS_HEADER_MAX)
+		return cw_fail(EBADMSG, "%s has %" PRIu64 " bytes, over the limit of 100 MB", what,
+			       size);
+	text = cw_os_calloc(1, size + 1);
+	error = text ? cw_input_read(input, at, text, size) : -ENOMEM;
+	json = error ? NULL : json_loadb(text, size, JSON_REJECT_DUPLICATES, &cause);
+	free(text);
+	if (error)
+		return error;
+	if (!json)
+		return cw_fail(EBADMSG, "%s is bad JSON at line %d, column %d: %s", what,
+			       cause.line, cause.column, cause.text);
+	if (!json_is_object(json)) {
+		json_decref(json);
+		return cw_fail(EBADMSG, "%s is not a JSON object", what);
+	}
+	*out = json;
+	return 0;
+}
+
+static int parse_shape(const json_t *shape, struct cow_layout *layout)
+{
+	if (!json_is_array(shape))
+		return cw_fail(EBADMSG, "its shape is not a list");
+	if (json_array_size(shape) > COW_MAX_DIMS)
+		return cw_fail(ENOTSUP, "its rank is over %d", COW_MAX_DIMS);
+	layout->ndim = json_array_size(shape);
+	for (int i = 0; i < layout->ndim; i++) {
+		if (!json_is_integer(json_array_get(shape, i)))
+			return cw_fail(EBADMSG, "its shape is not a list of integers");
+		layout->shape[i] = json_integer_value(json_array_get(shape, i));
+	}
+	return cow_layout_init(layout, layout->dtype, layout->shape, layout->ndim) ? -EBADMSG : 0;
+}
+
+static int parse_tensor(json_t *json, uint64_t data_at, struct cow_layout *layout)
+{
+	json_int_t begin, end;
+	json_error_t cause;
+	const char *dtype;
+	json_t *shape;
+	int error;
+
+	if (json_unpack_ex(json, &cause, 0, "{s:s, s:o, s:[II!]}", "dtype", &dtype, "shape", &shape,
+			   "data_offsets", &begin, &end))
+		return cw_fail(EBADMSG, "it needs a dtype, a shape and two data_offsets: %s",
+			       cause.text);
+	for (size_t i = 0; i < CW_COUNT(dtypes); i++) {
+		if (dtypes[i] && !strcmp(dtype, dtypes[i]))
+			layout->dtype = i;
+	}
+	if (!layout->dtype)
+		return cw_fail(ENOTSUP, "dtype \"%s\" is none that a tensor can have", dtype);
+	error = parse_shape(shape, layout);
+	if (error)
+		return error;
+	if (begin < 0 || end < begin || (uint64_t)(end - begin) != cw_layout_bytes(layout))
+		return cw_fail(
+			EBADMSG,
+			"shape %s of %s takes %zu bytes, and its data_offsets are %lld to %lld",
+			cw_shape_text(layout).text, dtype, cw_layout_bytes(layout), begin, end);
+	layout->offset = data_at + begin;
+	return 0;
+}
+
+static int check_metadata(json_t *metadata)
+{
+	const char *key;
+	json_t *value;
+
+	if (!json_is_object(metadata) && !json_is_null(metadata))
+		return cw_fail(EBADMSG, "its metadata is not a JSON object");
+	json_object_foreach(metadata, key, value)
+	{
+		if (!json_is_string(value))
+			return cw_fail(EBADMSG, "its metadata \"%s\" is not a string", key);
+	}
+	return 0;
+}
+
+/* Empty tensors come before the one that starts where they are. */
+static int by_place(const void *left, const void *right)
+{
+	const struct cow_entry *a = left, *b = right;
+	int order = (a->layout.offset > b->layout.offset) - (a->layout.offset < b->layout.offset);
+
+	if (!order)
+		order = !!cow_layout_count(&a->layout) - !!cow_layout_count(&b->layout);
+	return order ? order : strcmp(a->name, b->name);
+}
+
+static int check_coverage(const struct cw_input *input, const struct cw_safetensors *file,
+			  uint64_t end)
+{
+	for (size_t i = 0; i < file->count; i++) {
+		const struct cow_entry *entry = &file->entries[i];
+
+		if (entry->layout.offset < end)
+			return cw_fail(EBADMSG, "tensors \"%s\" and \"%s\" overlap", entry[-1].name,
+				       entry->name);
+		if (entry->layout.offset > end)
+			return cw_fail(EBADMSG,
+				       "%" PRIu64 " bytes before \"%s\" belong to no tensor",
+				       entry->layout.offset - end, entry->name);
+		end += cw_layout_bytes(&entry->layout);
+	}
+	return cw_input_expect_size(input, end);
+}
+
+int cw_safetensors_parse(const struct cw_input *input, struct cw_safetensors *out)
+{
+	uint64_t length, data_at;
+	const char *name;
+	json_t *value;
+	int error = cw_input_read(input, 0, &length, sizeof(length));
+
+	*out = (struct cw_safetensors){ 0 };
+	if (!error)
+		error = cw_read_json(input, sizeof(length), length, "its header", &out->header);
+	if (error)
+		return error;
+	data_at = sizeof(length) + length;
+	out->entries = cw_os_calloc(json_object_size(out->header) + 1, sizeof(*out->entries));
+	if (!out->entries)
+		return -ENOMEM;
+	json_object_foreach(out->header, name, value)
+	{
+		if (!strcmp(name, CW_SAFETENSORS_METADATA)) {
+			if (check_metadata(value))
+				return -EBADMSG;
+			continue;
+		}
+		out->entries[out->count].name = name;
+		error = parse_tensor(value, data_at, &out->entries[out->count++].layout);
+		if (error)
+			return cw_explain(error, "tensor \"%s\"", name);
+	}
+	qsort(out->entries, out->count, sizeof(*out->entries), by_place);
+	return check_coverage(input, out, data_at);
+}
+
+void cw_safetensors_free(struct cw_safetensors *file)
+{
+	json_decref(file->header);
+	free(file->entries);
+}

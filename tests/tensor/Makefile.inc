@@ -1,0 +1,20 @@
+# SPDX-License-Identifier: LGPL-2.1-or-later
+check_PROGRAMS += tests/tensor/tensor
+TESTS += tests/tensor/tensor
+tests_tensor_tensor_SOURCES = \
+	tests/tensor/checkpoint.c \
+	tests/tensor/copy.c \
+	tests/tensor/describe.c \
+	tests/tensor/file.c \
+	tests/tensor/fixture.c tests/tensor/fixture.h \
+	tests/tensor/ragged.c \
+	tests/tensor/view.c
+tests_tensor_tensor_CPPFLAGS = $(AM_CPPFLAGS) -DCOWSHM_TESTING $(CRITERION_CFLAGS)
+tests_tensor_tensor_LDADD = libcowshm-test.la $(CRITERION_LIBS)
+
+EXTRA_PROGRAMS += tests/bench/ragged
+tests_bench_ragged_SOURCES = tests/bench/ragged.c tests/bench/bench.h
+tests_bench_ragged_LDADD = libcowshm.la
+benchmarks += bench-ragged
+bench-ragged: tests/bench/ragged
+	tests/bench/ragged

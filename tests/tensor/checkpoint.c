@@ -1,0 +1,183 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "buffer/note.h"
+#include "tensor/fixture.h"
+
+SUITE(checkpoint);
+
+static cow_buf *model(void)
+{
+	static const char *const names[] = { "z", "", "bias", "a/b" };
+	cow_buf **flipped = slot(), **checkpoint = slot();
+
+	OK(cow_tensor_slice(iota(SHAPE(3)), 0, 2, 3, -1, flipped));
+	OK(cow_checkpoint_create(
+		region, names,
+		(cow_buf *[]){ *flipped, iota(SHAPE(0, 2)), iota(NULL, 0), iota(SHAPE(100, 300)) },
+		4, (struct cow_metadata[]){ { "step", "7" }, { "format", "pt" } }, 2, 0,
+		checkpoint));
+	return *checkpoint;
+}
+
+Test(checkpoint, tensors_are_dense_aligned_and_in_the_order_given)
+{
+	static const size_t offsets[] = { 0, 64, 64, 128 };
+	cow_buf *checkpoint = model(), **tensor = slot();
+	struct cow_metadata pair = { "", "" };
+	struct cow_entry entry;
+
+	cr_assert_eq(cow_checkpoint_count(checkpoint), 4);
+	for (size_t i = 0; i < 4; i++) {
+		OK(cow_checkpoint_entry(checkpoint, i, &entry));
+		cr_assert_eq(entry.layout.offset, offsets[i]);
+	}
+	cr_assert_arr_eq(cow_data(checkpoint), ((int32_t[16]){ 2, 1, 0 }), 64);
+	OK(cow_checkpoint_get(checkpoint, "a/b", tensor));
+	expect_shape(*tensor, SHAPE(100, 300));
+	cr_assert_eq(cow_data(*tensor), (const char *)cow_data(checkpoint) + 128);
+	OK(cow_checkpoint_metadata(checkpoint, 1, &pair));
+	cr_assert_str_eq(pair.value, "pt");
+	FAILS(cow_checkpoint_metadata(checkpoint, 2, &pair), ERANGE, "no pair 2");
+	FAILS(cow_checkpoint_entry(checkpoint, 4, &entry), ERANGE, "no tensor 4");
+	FAILS(cow_checkpoint_find(checkpoint, "a", &entry), ENOENT, "\"a\"");
+	FAILS(cow_checkpoint_find(*tensor, "a", &entry), EPROTOTYPE, "not a checkpoint");
+}
+
+Test(checkpoint, what_would_be_lost_is_refused)
+{
+	cow_buf *tensors[] = { iota(SHAPE(1)), iota(SHAPE(1)) };
+	const struct cow_metadata twice[] = { { "k", "1" }, { "k", "2" } };
+	const char *names[] = { "w", "w" };
+
+	FAILS(cow_checkpoint_create(region, names, tensors, 2, NULL, 0, 0, slot()), EEXIST,
+	      "\"w\" occurs twice");
+	FAILS(cow_checkpoint_alloc(region, NULL, 0, twice, 2, 0, slot()), EEXIST, "key \"k\"");
+	OK(cow_ragged_set(tensors[0], &(struct cow_level){ (int64_t[]){ 0, 1 }, 1 }, 1));
+	FAILS(cow_checkpoint_create(region, names, tensors, 1, NULL, 0, 0, slot()), ENOTSUP,
+	      "ragged");
+}
+
+Test(checkpoint, each_of_many_tensors_is_found_by_name)
+{
+	enum {
+		MANY = 20000
+	};
+	static struct cow_entry entries[MANY];
+	static char names[MANY][8];
+	cow_buf **checkpoint = slot();
+	struct cow_entry found;
+
+	for (int i = 0; i < MANY; i++) {
+		snprintf(names[i], sizeof(names[i]), "%d", i * 7919 % MANY);
+		entries[i] = (struct cow_entry){ names[i], { COW_INT8 } };
+	}
+	OK(cow_checkpoint_alloc(region, entries, MANY, NULL, 0, 0, checkpoint));
+	for (int i = 0; i < MANY; i++) {
+		OK(cow_checkpoint_find(*checkpoint, names[i], &found));
+		OK(found.layout.offset - i * 64);
+	}
+}
+
+static int count_mappings(void)
+{
+	FILE *maps = fopen("/proc/self/maps", "r");
+	char line[512];
+	int count = 0;
+
+	while (fgets(line, sizeof(line), maps))
+		count += strstr(line, "/memfd:") != NULL;
+	fclose(maps);
+	return count;
+}
+
+/* The lookup may also cut the window in three, to make the checkpoint read-only. */
+static bool edits_through_one_mapping(void *unused)
+{
+	int before = count_mappings();
+	struct cow_entry entry;
+	cow_buf *checkpoint, *tensor;
+	void *base;
+
+	(void)unused;
+	if (cow_lookup(region, "m", &checkpoint) || cow_map(checkpoint, &base) ||
+	    cow_checkpoint_find(checkpoint, "a/b", &entry) || count_mappings() > before + 3)
+		return false;
+	((int32_t *)((char *)base + entry.layout.offset))[5] = -1;
+	return !cow_checkpoint_get(checkpoint, "a/b", &tensor) && element(tensor, 5) == -1 &&
+	       element(tensor, 6) == 6;
+}
+
+Test(checkpoint, a_worker_maps_it_once_and_its_edits_stay_its_own)
+{
+	cow_buf **checkpoint = slot(), **tensor = slot();
+
+	OK(cow_publish(model(), "m"));
+	in_child(edits_through_one_mapping, NULL);
+	OK(cow_lookup(region, "m", checkpoint));
+	OK(cow_checkpoint_get(*checkpoint, "a/b", tensor));
+	cr_assert_eq(element(*tensor, 5), 5);
+	OK(cow_unpublish(region, "m"));
+}
+
+Test(checkpoint, replacing_it_raises_the_version_and_leaves_readers_theirs)
+{
+	cow_buf **old = slot(), **empty = slot(), **new = slot();
+	uint64_t version = 0;
+
+	OK(cow_publish(model(), "m"));
+	OK(cow_lookup_newer(region, "m", &version, 0, old));
+	OK(cow_checkpoint_alloc(region, NULL, 0, NULL, 0, 0, empty));
+	OK(cow_publish(*empty, "m"));
+	OK(cow_lookup_newer(region, "m", &version, 0, new));
+	cr_assert_eq(cow_checkpoint_count(*old), 4);
+	cr_assert_eq(cow_checkpoint_count(*new), 0);
+	OK(cow_unpublish(region, "m"));
+}
+
+/* Whatever is accepted must lie inside the buffer. Returns how many reads were refused. */
+static int read_everything(cow_buf *buf)
+{
+	struct cow_metadata pair;
+	struct cow_entry entry;
+	int refused = 0;
+
+	for (size_t i = 0; i < 5; i++) {
+		size_t first = 0, size = 0;
+		int error = i == 4 ? cow_tensor_layout(buf, &entry.layout) :
+				     cow_checkpoint_entry(buf, i, &entry);
+
+		if (!error)
+			OK(cow_layout_span(&entry.layout, &first, &size));
+		OK(first + size > cow_size(buf));
+		refused += error == -EUCLEAN;
+		if (!cow_checkpoint_metadata(buf, i, &pair))
+			OK(strlen(pair.key) + strlen(pair.value) > 2 * cw_buf_note(buf)->size);
+	}
+	return refused + (cow_checkpoint_find(buf, "bias", &entry) == -EUCLEAN);
+}
+
+Test(checkpoint, a_damaged_note_is_an_error_and_never_a_stray_address)
+{
+	cow_buf *originals[] = { model(), iota(SHAPE(4, 5)) };
+
+	for (int i = 0; i < 2; i++) {
+		const struct cw_note *note = cw_buf_note(originals[i]);
+		cow_buf **victim = slot();
+		unsigned char bytes[512];
+		int refused = 0;
+
+		cr_assert_leq(note->size, sizeof(bytes));
+		OK(cow_clone(originals[i], victim));
+		for (int round = 0; round < 20000; round++) {
+			memcpy(bytes, note->bytes, note->size);
+			bytes[draw(note->size)] = draw(256);
+			OK(cw_buf_set_note(*victim, bytes,
+					   draw(4) ? note->size : 1 + (size_t)draw(note->size),
+					   NULL, 0));
+			refused += read_everything(*victim);
+		}
+		cr_assert_gt(refused, 1000);
+	}
+}

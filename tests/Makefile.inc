@@ -11,3 +11,4 @@ EXTRA_DIST += tests/bench/bench.h
 
 include tests/crash/Makefile.inc
 include tests/tensor/Makefile.inc
+include tests/tool/Makefile.inc

@@ -47,6 +47,7 @@ include lib/copy/Makefile.inc
 include lib/region/Makefile.inc
 include lib/buffer/Makefile.inc
 include lib/tensor/Makefile.inc
+include lib/sync/Makefile.inc
 include tools/Makefile.inc
 include tests/Makefile.inc
 

@@ -17,6 +17,8 @@
 #include <cowshm/copy.h>
 #include <cowshm/dtype.h>
 #include <cowshm/file.h>
+#include <cowshm/pending.h>
+#include <cowshm/queue.h>
 #include <cowshm/ragged.h>
 #include <cowshm/region.h>
 #include <cowshm/share.h>

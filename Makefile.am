@@ -48,6 +48,7 @@ include lib/region/Makefile.inc
 include lib/buffer/Makefile.inc
 include lib/tensor/Makefile.inc
 include lib/sync/Makefile.inc
+include lib/gpu/Makefile.inc
 include tools/Makefile.inc
 include tests/Makefile.inc
 

@@ -17,6 +17,8 @@
 #include <cowshm/copy.h>
 #include <cowshm/dtype.h>
 #include <cowshm/file.h>
+#include <cowshm/gpu.h>
+#include <cowshm/pin.h>
 #include <cowshm/pending.h>
 #include <cowshm/queue.h>
 #include <cowshm/ragged.h>

@@ -1,0 +1,162 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/*
+ * Strided transfers and comparison on NVIDIA GPUs. Include <cowshm.h>.
+ *
+ * The driver is loaded at first use. Work goes on the caller's stream, in the device's primary
+ * context, which the CUDA runtime and PyTorch use too. The thread's current context stays as it
+ * was. Any number of threads may call at once.
+ *
+ * Every call that takes a stream may give: -ENODEV with the reason, if there is no CUDA in this
+ * build, no driver, no such device, or this is a child forked after CUDA's first use; -EFAULT for
+ * device memory that CUDA does not know; -ENOTSUP if the stream is being captured; -ENOMEM or -EIO
+ * with the name of the CUDA error. After those two a destination may be partly written.
+ */
+#ifndef COWSHM_GPU_H
+#define COWSHM_GPU_H
+
+#include <cowshm/copy.h>
+
+/* Where work goes. A NULL pointer to this is the default stream of device 0. */
+struct cow_gpu_stream {
+	int device;
+	void *handle; /* a CUstream or cudaStream_t of that device; NULL for its default stream */
+};
+
+enum cow_gpu_place {
+	/* Memory that the stream's device can address. To convert or compare, it must be aligned.
+	 */
+	COW_ON_DEVICE,
+	/* Any host memory. It has been read or written when the call returns. */
+	COW_ON_HOST,
+	/* Page-locked host memory, such as cudaHostAlloc()'s. Leave it alone until the end. */
+	COW_ON_PINNED_HOST,
+};
+
+/* One side of a transfer or comparison. Its shape is given beside it. */
+struct cow_gpu_array {
+	void *data;		/* the element whose indices are all 0 */
+	const int64_t *strides; /* in elements, signed; NULL for dense in C order */
+	enum cow_dtype dtype;
+	enum cow_gpu_place place;
+};
+
+/* Queued work, to poll or wait on. A forked child does not inherit it, and may only release it. */
+typedef struct cow_transfer cow_transfer;
+
+/**
+ * cow_gpu_count() - The number of devices, which is at least 1.
+ *
+ * Return: that number, or -ENODEV.
+ */
+COW_API int cow_gpu_count(void);
+
+/**
+ * cow_gpu_copy() - cow_convert_strided() to, from or within a device.
+ * @out: gets a handle, which the caller releases; NULL if none is wanted.
+ *
+ * Two device arrays may overlap: the result is that of copying through a temporary. With
+ * COW_ON_HOST, a download or a large upload waits for the stream's earlier work.
+ *
+ * Return: 0, as cow_convert_strided(), or -EINVAL if neither side is on the device.
+ */
+COW_API int cow_gpu_copy(const struct cow_gpu_stream *stream, const struct cow_gpu_array *dst,
+			 const struct cow_gpu_array *src, const int64_t *shape, int ndim,
+			 double scale, cow_transfer **out);
+
+enum cow_gpu_upload_flags {
+	/*
+	 * Nobody writes to the buffer until the transfer ends. This saves the host copy of a buffer
+	 * that has no copy-on-write: a COW_SHARED one, or a COW_PINNED one mapped in place.
+	 */
+	COW_GPU_UNCHANGING = 1 << 0,
+};
+
+/**
+ * cow_gpu_upload() - Copy a tensor to a device array of the same shape, converting on the way.
+ * @src: a tensor, or plain bytes, which are one axis of COW_UINT8.
+ * @flags: enum cow_gpu_upload_flags.
+ *
+ * What arrives is @src as it is now: the caller may release it or write to it at once. As after
+ * cow_clone(), an earlier pointer from cow_mutable_data() may no longer be written through. A
+ * COW_PINNED or pinned buffer goes with no host copy, unless its elements are sparse.
+ *
+ * Return: as cow_gpu_copy(), or -EPROTOTYPE for a checkpoint or a bundle.
+ */
+COW_API int cow_gpu_upload(const struct cow_gpu_stream *stream, const struct cow_gpu_array *dst,
+			   cow_buf *src, double scale, unsigned flags, cow_transfer **out);
+
+/**
+ * cow_gpu_download() - Copy a device array over the elements of a tensor, or over plain bytes.
+ *
+ * @dst is first materialized as by cow_mutable_data(), so no other holder sees the new bytes. Until
+ * the transfer ends, @dst may be released but not otherwise used. Unless @dst is COW_PINNED or
+ * pinned, the call itself waits for the end.
+ *
+ * Return: as cow_gpu_upload() or cow_mutable_data().
+ */
+COW_API int cow_gpu_download(const struct cow_gpu_stream *stream, cow_buf *dst,
+			     const struct cow_gpu_array *src, double scale, cow_transfer **out);
+
+/**
+ * cow_gpu_hold() - Keep the shared memory beneath @buf until the work now on @stream has ended.
+ *
+ * This is for copies that other CUDA code has queued from or to a pinned buffer: the caller may
+ * then release @buf at once. It does not keep the caller's own writes from that work.
+ */
+COW_API int cow_gpu_hold(const struct cow_gpu_stream *stream, const cow_buf *buf,
+			 cow_transfer **out);
+
+/**
+ * cow_transfer_wait() - Wait for a transfer's end, after which it holds nothing.
+ * @timeout_ms: 0 only polls; < 0 is for ever.
+ *
+ * Return: 0, -ETIMEDOUT, -EIO with the name of the CUDA error that ended it, or -ENODEV in a
+ * forked child.
+ */
+COW_API int cow_transfer_wait(cow_transfer *transfer, int timeout_ms);
+
+/**
+ * cow_transfer_plan() - How the transfer is done, as one line. Valid until its release.
+ */
+COW_API const char *cow_transfer_plan(const cow_transfer *transfer);
+
+/**
+ * cow_transfer_release() - Give up the handle, without waiting. NULL is ignored.
+ *
+ * The transfer goes on. A thread of the library's lets go of its buffer when it ends.
+ */
+COW_API void cow_transfer_release(cow_transfer *transfer);
+
+/**
+ * cow_gpu_plan() - Describe how cow_gpu_copy() would do it. This needs no GPU and reads no data.
+ * @text: gets one line, cut to fit @size. 256 bytes always suffice.
+ *
+ * Return: 0, or as cow_gpu_copy() for bad arguments.
+ */
+COW_API int cow_gpu_plan(const struct cow_gpu_array *dst, const struct cow_gpu_array *src,
+			 const int64_t *shape, int ndim, double scale, char *text, size_t size);
+
+/**
+ * cow_gpu_compare() - cow_compare_strided() on the device, after the work now on @stream.
+ *
+ * One of the arrays may be on the host, and goes up in chunks. The call waits for the result.
+ *
+ * Return: as cow_compare_strided(), or -EINVAL if the dtypes differ or neither is on the device.
+ */
+COW_API int cow_gpu_compare(const struct cow_gpu_stream *stream, const struct cow_gpu_array *a,
+			    const struct cow_gpu_array *b, const int64_t *shape, int ndim,
+			    double tolerance, unsigned flags, struct cow_comparison *out);
+
+/**
+ * cow_gpu_compare_tensor() - cow_gpu_compare() of a device array with a tensor of the same shape.
+ */
+COW_API int cow_gpu_compare_tensor(const struct cow_gpu_stream *stream,
+				   const struct cow_gpu_array *a, const cow_buf *b,
+				   double tolerance, unsigned flags, struct cow_comparison *out);
+
+/**
+ * cow_gpu_trim() - Give back the staging memory and device scratch that nothing is using.
+ */
+COW_API void cow_gpu_trim(void);
+
+#endif

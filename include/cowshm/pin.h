@@ -1,0 +1,53 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* Page-locking a buffer where it is, for a GPU or against swapping. Include <cowshm.h>. */
+#ifndef COWSHM_PIN_H
+#define COWSHM_PIN_H
+
+#include <cowshm/base.h>
+
+/* A page-lock in this process. A forked child does not inherit it, and may only release it. */
+typedef struct cow_pin cow_pin;
+
+/**
+ * cow_pin_gpu() - Register the shared memory beneath @buf with CUDA, for all devices.
+ * @device: whose primary context makes the registration.
+ *
+ * Afterwards the memory is inside one registration, as other CUDA code needs it to be. Transfers
+ * by this library need no pin for a COW_PINNED buffer, and become direct for any other.
+ *
+ * Nothing is copied and @buf stays as it is. The pin is on the memory, and does not hold the
+ * buffer or follow it to a copy. A pointer from cow_map() is itself page-locked only if the buffer
+ * is COW_SHARED, or COW_PINNED with no other holder: cow_is_pinned() tells.
+ *
+ * A COW_PINNED buffer's registration outlasts the pin, until cow_region_trim(), so pinning the next
+ * buffer in that place costs nothing. If @buf lies across the border of such a registration, this
+ * call waits for all work on the GPUs and replaces it; no other thread may start a copy from
+ * pinned buffers meanwhile, except through this library.
+ *
+ * Return: 0; -ENOTSUP if the bytes are in private memory, as those of a wrapped buffer or a small
+ * mapped one are; or as the calls in <cowshm/gpu.h>.
+ */
+COW_API int cow_pin_gpu(const cow_buf *buf, int device, cow_pin **out);
+
+/**
+ * cow_pin_resident() - Keep the shared memory beneath @buf in RAM, with mlock(). It needs no GPU.
+ *
+ * Otherwise as cow_pin_gpu(). Pins may overlap: a page stays locked while any covers it.
+ *
+ * Return: 0, -ENOTSUP as cow_pin_gpu(), or -ENOMEM at RLIMIT_MEMLOCK.
+ */
+COW_API int cow_pin_resident(const cow_buf *buf, cow_pin **out);
+
+/**
+ * cow_pin_release() - Undo a pin, before or after its buffer's release. NULL is ignored.
+ *
+ * Ending a registration outside the COW_PINNED pool waits for all work on the GPUs.
+ */
+COW_API void cow_pin_release(cow_pin *pin);
+
+/**
+ * cow_is_pinned() - Whether these bytes are inside one registration that this library made.
+ */
+COW_API bool cow_is_pinned(const void *data, size_t size);
+
+#endif

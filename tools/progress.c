@@ -8,7 +8,8 @@
 
 #include "tool.h"
 
-/* Work that ends sooner shows no bar. */
+/* Work that is smaller, and ends sooner, shows no bar. */
+#define QUIET_BYTES (256 << 20)
 #define QUIET_SECONDS 0.1
 #define REDRAW_SECONDS 0.05
 
@@ -46,17 +47,17 @@ static int draw(uint64_t done, uint64_t total, void *arg)
 	static const char full[] = "########################";
 	const int width = sizeof(full) - 1;
 	struct progress *progress = arg;
-	double now = seconds_now(), part = (double)done / total;
+	double now = seconds_now(), elapsed = now - progress->started;
 
 	if (caught)
 		return -EINTR;
-	if (now - progress->started < QUIET_SECONDS || now - progress->drawn < REDRAW_SECONDS ||
-	    !isatty(STDERR_FILENO))
+	if (!total || (total < QUIET_BYTES && elapsed < QUIET_SECONDS) ||
+	    now - progress->drawn < REDRAW_SECONDS || !isatty(STDERR_FILENO))
 		return 0;
 	progress->drawn = now;
 	fprintf(stderr, "\r%s [%-*.*s] %3d%% of %s, %s/s\033[K", progress->verb, width,
-		(int)(part * width), full, (int)(part * 100), size_text(total).text,
-		size_text(done / (now - progress->started)).text);
+		(int)(done * width / total), full, (int)(done * 100 / total), size_text(total).text,
+		size_text(done ? done / elapsed : 0).text);
 	return 0;
 }
 

@@ -28,7 +28,8 @@ int lookup_path(cow_region *region, const char *name, const char **tensor, cow_b
 		break;
 	}
 	free(prefix);
-	return error;
+	/* If no part of it is a name, the error should be about all of it. */
+	return error == -ENOENT && *tensor == name ? cow_lookup(region, name, out) : error;
 }
 
 int open_scratch_region(const char *purpose, cow_region **out)

@@ -8,8 +8,8 @@
 /* Zero what you do not set. NULL stands for all zeros. */
 struct cow_file_options {
 	/*
-	 * Called on the calling thread every few MiB, and when all bytes are done. It returns 0, or
-	 * a negative errno, with which the load or save then fails.
+	 * Called on the calling thread at the start, every few MiB, and at the end. It returns 0,
+	 * or a negative errno, with which the load or save then fails.
 	 */
 	int (*progress)(uint64_t done, uint64_t total, void *arg);
 	void *arg;
@@ -34,7 +34,7 @@ COW_API int cow_file_load(cow_region *region, const char *path,
  * cow_file_save() - Write @buf to a new file, sync it, and rename it to @path.
  * @path: its ending picks the format: ".npy", ".safetensors", or ".json" for an index with shards
  *        beside it. With any other, a tensor is saved as .npy, a checkpoint as safetensors, and
- *        plain bytes as they are. A pipe or device is written directly.
+ *        plain bytes as they are. A pipe, a device or "/dev/stdout" is written directly.
  *
  * On failure an earlier file is untouched, and no new one is left.
  *

@@ -47,11 +47,18 @@ static int measure(struct plan *plan)
 
 		if (error)
 			return error;
+		if (!plan->entries[i].name)
+			return cw_null("a tensor's name");
 		plan->text_at += cw_stored_layout_size(layout.ndim);
 		text += strlen(plan->entries[i].name) + 1;
 	}
-	for (size_t i = 0; i < plan->metadata_count; i++)
-		text += strlen(plan->metadata[i].key) + strlen(plan->metadata[i].value) + 2;
+	for (size_t i = 0; i < plan->metadata_count; i++) {
+		const struct cow_metadata *pair = &plan->metadata[i];
+
+		if (!pair->key || !pair->value)
+			return cw_null("a key or value of the metadata");
+		text += strlen(pair->key) + strlen(pair->value) + 2;
+	}
 	plan->note_size = plan->text_at + text;
 	if (plan->note_size > UINT32_MAX)
 		return cw_fail(EOVERFLOW, "names, shapes and metadata take %zu bytes, over 4 GiB",
@@ -82,7 +89,7 @@ static int sort_distinct(struct ranked *ranked, size_t count, const char *what)
 static int index_names(const struct plan *plan, struct cw_stored_entry *stored)
 {
 	struct ranked *ranked =
-		cw_os_calloc(MAX(plan->count, plan->metadata_count) + 1, sizeof(*ranked));
+		cw_os_calloc(MAX(plan->count, plan->metadata_count), sizeof(*ranked));
 	int error;
 
 	if (!ranked)
@@ -180,7 +187,7 @@ int cow_checkpoint_create(cow_region *region, const char *const *names, cow_buf 
 			  size_t count, const struct cow_metadata *metadata, size_t metadata_count,
 			  unsigned flags, cow_buf **out)
 {
-	struct cow_entry *sources = cw_os_calloc(count + 1, sizeof(*sources)), placed;
+	struct cow_entry *sources = cw_os_calloc(count, sizeof(*sources)), placed;
 	int error = sources ? 0 : -ENOMEM;
 	cow_buf *buf = NULL;
 	void *data;

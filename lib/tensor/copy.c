@@ -123,7 +123,7 @@ static int plan_join(struct join *join, struct cow_layout *whole)
 	struct cow_layout sum, part;
 	int error;
 
-	if (!join->count)
+	if (!join->count || !join->tensors)
 		return cw_fail(EINVAL, "%s tensors: there are none", join->operation);
 	error = read_part(join, 0, &sum);
 	for (size_t i = 1; i < join->count && !error; i++) {

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "os/error.h"
+#include "os/util.h"
 #include "tensor/tensor.h"
 
 struct directory {
@@ -61,9 +62,12 @@ static int read_entry(const struct directory *directory, size_t index, struct co
 
 size_t cow_checkpoint_count(const cow_buf *checkpoint)
 {
-	struct cw_note_head head = cw_description_of(checkpoint).head;
+	struct cw_description note = cw_description_of(checkpoint);
 
-	return head.kind == COW_KIND_CHECKPOINT ? head.count : 0;
+	if (note.head.kind != COW_KIND_CHECKPOINT)
+		return 0;
+	/* Callers size their memory by it. If it is too large, reading any entry says so. */
+	return MIN(note.head.count, note.size);
 }
 
 int cow_checkpoint_entry(const cow_buf *checkpoint, size_t index, struct cow_entry *out)
@@ -86,6 +90,8 @@ int cow_checkpoint_find(const cow_buf *checkpoint, const char *name, struct cow_
 
 	if (error)
 		return error;
+	if (!name)
+		return cw_null("find a tensor: the name");
 	for (size_t low = 0, high = directory.count; low < high;) {
 		size_t middle = (low + high) / 2, index = directory.entries[middle].sorted;
 		const char *text;

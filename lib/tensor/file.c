@@ -78,7 +78,7 @@ static int recognize(const struct cw_input *input, enum format *out)
 		if (starts_with(start, others[i].start))
 			return cw_fail(EBADMSG, "it is %s", others[i].advice);
 	}
-	return cw_fail(EBADMSG, "it is %sno .npy file, safetensors file or index of shards",
+	return cw_fail(EBADMSG, "it is %sno .npy file, safetensors file or JSON index of shards",
 		       size < sizeof(length) ? "truncated, or " : "");
 }
 
@@ -132,10 +132,13 @@ int cow_file_load(cow_region *region, const char *path, const struct cow_file_op
 		  cow_buf **out)
 {
 	struct cw_job job = start_job(options);
-	DIR *folder = opendir(path);
 	char found[PATH_MAX];
 	int error = 0;
+	DIR *folder;
 
+	if (!path)
+		return cw_null("load a file: the path");
+	folder = opendir(path);
 	if (folder) {
 		error = find_in_folder(folder, path, found);
 		closedir(folder);
@@ -210,14 +213,18 @@ static int save(const struct cw_contents *contents, const char *path, struct cw_
 int cow_file_save(const cow_buf *buf, const char *path, const struct cow_file_options *options)
 {
 	size_t count = cow_kind_of(buf) == COW_KIND_CHECKPOINT ? cow_checkpoint_count(buf) : 1;
-	struct cow_entry *entries = cw_os_calloc(count + 1, sizeof(*entries));
 	struct cw_job job = start_job(options);
-	int error = entries ? 0 : -ENOMEM;
+	struct cow_entry *entries;
+	int error;
 
-	for (size_t i = 0; i < count && !error; i++) {
+	if (!buf || !path)
+		return cw_null("save a file: the buffer or the path");
+	entries = cw_os_calloc(count, sizeof(*entries));
+	error = entries ? 0 : -ENOMEM;
+	for (size_t i = 0; i < count && !error; i++)
 		error = read_entry(buf, i, &job, &entries[i]);
-		job.total += cw_layout_bytes(&entries[i].layout);
-	}
+	if (!error)
+		error = cw_job_begin(&job, entries, count);
 	if (!error)
 		error = save(&(struct cw_contents){ buf, entries, count }, path, &job);
 	free(entries);

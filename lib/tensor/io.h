@@ -20,6 +20,8 @@ struct cw_job {
 	uint64_t done, total, reported; /* bytes of data */
 };
 
+/* Add up the total and tell the caller, before any memory is taken, which can be slow. */
+int cw_job_begin(struct cw_job *job, const struct cow_entry *entries, size_t count);
 /* Count @size more bytes as done, and tell the caller now and then. */
 int cw_job_advance(struct cw_job *job, size_t size);
 

@@ -6,19 +6,29 @@
 #include "os/memory.h"
 #include "tensor/io.h"
 
-int cw_job_advance(struct cw_job *job, size_t size)
+static int tell(struct cw_job *job)
 {
-	int error;
+	int error = 0;
 
-	job->done += size;
-	if (!job->options.progress || !size ||
-	    (job->done - job->reported < CW_CHUNK / 2 && job->done < job->total))
-		return 0;
 	job->reported = job->done;
-	error = job->options.progress(job->done, job->total, job->options.arg);
+	if (job->options.progress)
+		error = job->options.progress(job->done, job->total, job->options.arg);
 	if (error)
 		return cw_fail(error < 0 ? -error : ECANCELED, "stopped before it was done");
 	return 0;
+}
+
+int cw_job_begin(struct cw_job *job, const struct cow_entry *entries, size_t count)
+{
+	for (size_t i = 0; i < count; i++)
+		job->total += cw_layout_bytes(&entries[i].layout);
+	return tell(job);
+}
+
+int cw_job_advance(struct cw_job *job, size_t size)
+{
+	job->done += size;
+	return job->done - job->reported >= CW_CHUNK / 2 || job->done == job->total ? tell(job) : 0;
 }
 
 struct walk {
@@ -51,7 +61,7 @@ static int walk_from(const struct walk *walk, const struct cow_layout *layout, i
 int cw_for_each_piece(const struct cow_layout *layout, cw_piece_fn *each, void *arg)
 {
 	size_t room = MIN(cw_layout_bytes(layout), CW_CHUNK);
-	struct walk walk = { each, cw_os_calloc(1, room + 1), arg };
+	struct walk walk = { each, cw_os_calloc(1, room), arg };
 	int error = walk.staging ? walk_from(&walk, layout, 0) : -ENOMEM;
 
 	free(walk.staging);

@@ -55,6 +55,8 @@ int cow_layout_init(struct cow_layout *layout, enum cow_dtype dtype, const int64
 
 	if (error)
 		return error;
+	if (!layout || (ndim && !shape))
+		return cw_null("the layout or the shape");
 	for (int i = 0; i < ndim; i++)
 		dense.shape[i] = shape[i];
 	error = check_shape(&dense);

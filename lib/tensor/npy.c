@@ -101,8 +101,9 @@ int cw_npy_load(cow_region *region, const struct cw_input *input, struct cw_job 
 
 	if (error)
 		return error;
-	job->total = cw_layout_bytes(layout);
-	error = cw_input_expect_size(input, reading.at + job->total);
+	error = cw_input_expect_size(input, reading.at + cw_layout_bytes(layout));
+	if (!error)
+		error = cw_job_begin(job, &(struct cow_entry){ .layout = *layout }, 1);
 	if (!error)
 		error = cow_tensor_alloc(region, layout->dtype, layout->shape, layout->ndim,
 					 job->options.alloc_flags, &buf);

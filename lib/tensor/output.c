@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "os/error.h"
+#include "os/file.h"
 #include "tensor/io.h"
 
 static int create_beside(struct cw_output *output)
@@ -46,6 +47,11 @@ int cw_output_open(const char *path, struct cw_output *out)
 	int error;
 
 	*out = (struct cw_output){ .fd = -1 };
+	/* It may be a file that the shell appends to, or a socket, which cannot be opened again. */
+	if (!strcmp(path, "/dev/stdout")) {
+		out->fd = cw_os_dup(STDOUT_FILENO);
+		return MIN(out->fd, 0);
+	}
 	if (exists ? !S_ISREG(old.st_mode) : errno != ENOENT || !*path) {
 		out->fd = open(path, O_WRONLY | O_CLOEXEC | O_NOCTTY);
 		return out->fd < 0 ? cw_fail_errno("cannot open it") : 0;

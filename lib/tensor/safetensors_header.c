@@ -35,7 +35,7 @@ int cw_read_json(const struct cw_input *input, uint64_t at, uint64_t size, const
 	if (size > CW_SAFETENSORS_HEADER_MAX)
 		return cw_fail(EBADMSG, "%s has %" PRIu64 " bytes, over the limit of 100 MB", what,
 			       size);
-	text = cw_os_calloc(1, size + 1);
+	text = cw_os_calloc(1, size);
 	error = text ? cw_input_read(input, at, text, size) : -ENOMEM;
 	json = error ? NULL : json_loadb(text, size, JSON_REJECT_DUPLICATES, &cause);
 	free(text);
@@ -154,7 +154,7 @@ int cw_safetensors_parse(const struct cw_input *input, struct cw_safetensors *ou
 	if (error)
 		return error;
 	data_at = sizeof(length) + length;
-	out->entries = cw_os_calloc(json_object_size(out->header) + 1, sizeof(*out->entries));
+	out->entries = cw_os_calloc(json_object_size(out->header), sizeof(*out->entries));
 	if (!out->entries)
 		return -ENOMEM;
 	json_object_foreach(out->header, name, value)

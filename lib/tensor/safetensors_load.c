@@ -173,10 +173,8 @@ static int allocate(cow_region *region, const struct loading *loading, cow_buf *
 	struct cw_array pairs = { 0 };
 	const char *key;
 	json_t *value;
-	int error = 0;
+	int error = cw_job_begin(loading->job, entries, count);
 
-	for (size_t i = 0; i < count; i++)
-		loading->job->total += cw_layout_bytes(&entries[i].layout);
 	json_object_foreach(loading->metadata, key, value)
 	{
 		struct cow_metadata pair = { key, json_string_value(value) };

@@ -47,6 +47,8 @@ enum cow_kind cow_kind_of(const cow_buf *buf)
 
 int cw_hand_over(int error, cow_buf *buf, cow_buf **out)
 {
+	if (!error && !out)
+		error = cw_null("the place for the new handle");
 	if (error)
 		cow_release(buf);
 	else
@@ -58,7 +60,7 @@ int cw_alloc_filled(cow_region *region, const void *bytes, size_t size, cow_buf 
 {
 	cow_buf *buf;
 	void *data;
-	int error = cow_alloc(region, size, 0, &buf);
+	int error = bytes || !size ? cow_alloc(region, size, 0, &buf) : cw_null("the data");
 
 	if (error)
 		return error;
@@ -112,6 +114,8 @@ int cow_tensor_layout(const cow_buf *tensor, struct cow_layout *out)
 	struct cw_description description = cw_description_of(tensor);
 	int error = cw_expect_kind(&description, COW_KIND_TENSOR);
 
+	if (!tensor || !out)
+		return cw_null("the tensor, or the place for its layout,");
 	if (error)
 		return error;
 	if (description.head.count != cw_buf_note(tensor)->count ||

@@ -13,6 +13,8 @@
 #define cw_explain(error, format, ...) \
 	(cw_set_error(format ": %s", ##__VA_ARGS__, cow_last_error()), (error))
 
+#define cw_null(what) cw_fail(EINVAL, what " is NULL")
+
 /* A note's bytes with the size of the buffer that they describe, from a handle or from a name. */
 struct cw_description {
 	const char *bytes;

@@ -89,6 +89,8 @@ int cow_tensor_permute(cow_buf *tensor, const int *axes, cow_buf **out)
 
 	if (error)
 		return error;
+	if (from.ndim && !axes)
+		return cw_null("permute a tensor: the list of axes");
 	to = from;
 	for (int i = 0; i < from.ndim; i++) {
 		int axis = axes[i];
@@ -113,6 +115,8 @@ static int resolve_shape(const struct cow_layout *from, const int64_t *shape, in
 	int64_t known[COW_MAX_DIMS] = { 0 };
 	int open = -1, error;
 
+	if (ndim && !shape)
+		return cw_null("the shape");
 	for (int i = 0; i < ndim && i < COW_MAX_DIMS; i++) {
 		if (shape[i] == -1 && open < 0)
 			open = i;

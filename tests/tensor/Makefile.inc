@@ -9,11 +9,11 @@ tests_tensor_tensor_SOURCES = \
 	tests/tensor/fixture.c tests/tensor/fixture.h \
 	tests/tensor/ragged.c \
 	tests/tensor/view.c
-tests_tensor_tensor_CPPFLAGS = $(AM_CPPFLAGS) -DCOWSHM_TESTING $(CRITERION_CFLAGS)
-tests_tensor_tensor_LDADD = libcowshm-test.la $(CRITERION_LIBS)
+tests_tensor_tensor_CPPFLAGS = $(test_cppflags)
+tests_tensor_tensor_LDADD = $(test_libs)
 
 EXTRA_PROGRAMS += tests/bench/ragged
-tests_bench_ragged_SOURCES = tests/bench/ragged.c tests/bench/bench.h
+tests_bench_ragged_SOURCES = tests/bench/ragged.c
 tests_bench_ragged_LDADD = libcowshm.la
 benchmarks += bench-ragged
 bench-ragged: tests/bench/ragged

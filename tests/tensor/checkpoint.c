@@ -76,45 +76,34 @@ Test(checkpoint, each_of_many_tensors_is_found_by_name)
 	OK(cow_checkpoint_alloc(region, entries, MANY, NULL, 0, 0, checkpoint));
 	for (int i = 0; i < MANY; i++) {
 		OK(cow_checkpoint_find(*checkpoint, names[i], &found));
-		OK(found.layout.offset - i * 64);
+		EQUAL(found.layout.offset, i * 64);
 	}
 }
 
-static int count_mappings(void)
+static void edit_through_one_mapping(void)
 {
-	FILE *maps = fopen("/proc/self/maps", "r");
-	char line[512];
-	int count = 0;
-
-	while (fgets(line, sizeof(line), maps))
-		count += strstr(line, "/memfd:") != NULL;
-	fclose(maps);
-	return count;
-}
-
-/* The lookup may also cut the window in three, to make the checkpoint read-only. */
-static bool edits_through_one_mapping(void *unused)
-{
-	int before = count_mappings();
+	cow_buf *checkpoint = t_lookup(region, "m"), *tensor;
+	unsigned before = t_mappings();
+	char *base = t_map(checkpoint);
 	struct cow_entry entry;
-	cow_buf *checkpoint, *tensor;
-	void *base;
 
-	(void)unused;
-	if (cow_lookup(region, "m", &checkpoint) || cow_map(checkpoint, &base) ||
-	    cow_checkpoint_find(checkpoint, "a/b", &entry) || count_mappings() > before + 3)
-		return false;
-	((int32_t *)((char *)base + entry.layout.offset))[5] = -1;
-	return !cow_checkpoint_get(checkpoint, "a/b", &tensor) && element(tensor, 5) == -1 &&
-	       element(tensor, 6) == 6;
+	CHECK(t_mappings() <= before + 3);
+	OK(cow_checkpoint_find(checkpoint, "a/b", &entry));
+	((int32_t *)(base + entry.layout.offset))[5] = -1;
+	OK(cow_checkpoint_get(checkpoint, "a/b", &tensor));
+	EQUAL(element(tensor, 5), -1);
+	EQUAL(element(tensor, 6), 6);
 }
 
 Test(checkpoint, a_worker_maps_it_once_and_its_edits_stay_its_own)
 {
 	cow_buf **checkpoint = slot(), **tensor = slot();
+	pid_t child;
 
 	OK(cow_publish(model(), "m"));
-	in_child(edits_through_one_mapping, NULL);
+	IN_CHILD (child)
+		edit_through_one_mapping();
+	t_join(child);
 	OK(cow_lookup(region, "m", checkpoint));
 	OK(cow_checkpoint_get(*checkpoint, "a/b", tensor));
 	cr_assert_eq(element(*tensor, 5), 5);
@@ -150,10 +139,10 @@ static int read_everything(cow_buf *buf)
 
 		if (!error)
 			OK(cow_layout_span(&entry.layout, &first, &size));
-		OK(first + size > cow_size(buf));
+		CHECK(first + size <= cow_size(buf));
 		refused += error == -EUCLEAN;
 		if (!cow_checkpoint_metadata(buf, i, &pair))
-			OK(strlen(pair.key) + strlen(pair.value) > 2 * cw_buf_note(buf)->size);
+			CHECK(strlen(pair.key) + strlen(pair.value) < 2 * cw_buf_note(buf)->size);
 	}
 	return refused + (cow_checkpoint_find(buf, "bias", &entry) == -EUCLEAN);
 }

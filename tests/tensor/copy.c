@@ -50,7 +50,7 @@ Test(copy, convert_scales_and_refuses_other_pairs_of_types)
 	cow_buf **pixels = slot(), **floats = slot(), **clone = slot();
 
 	OK(cow_tensor_alloc(region, COW_UINT8, SHAPE(3), 0, pixels));
-	memcpy(writable(*pixels), (uint8_t[]){ 0, 1, 255 }, 3);
+	memcpy(t_mutable(*pixels), (uint8_t[]){ 0, 1, 255 }, 3);
 	OK(cow_tensor_convert(*pixels, COW_FLOAT32, 0.5, 0, floats));
 	cr_assert_arr_eq(cow_data(*floats), ((float[]){ 0, 0.5F, 127.5F }), 12);
 	FAILS(cow_tensor_convert(*floats, COW_INT8, 1, 0, slot()), ENOTSUP, "int8");
@@ -94,7 +94,7 @@ Test(copy, compare_pairs_elements_by_index_whatever_the_strides)
 	struct cow_comparison result;
 
 	OK(cow_tensor_contiguous(view, packed));
-	((int32_t *)writable(*packed))[4] = 100;
+	((int32_t *)t_mutable(*packed))[4] = 100;
 	OK(cow_tensor_compare(view, *packed, 0, 0, &result));
 	cr_assert_eq(result.failures, 1);
 	cr_assert_eq(result.worst[0].index, 4);

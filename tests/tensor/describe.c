@@ -42,6 +42,18 @@ Test(describe, bad_shapes_are_refused_with_the_cause)
 	      "2^63");
 }
 
+Test(describe, null_arguments_are_errors)
+{
+	cow_buf *tensor = iota(SHAPE(2));
+
+	FAILS(cow_tensor_alloc(region, COW_INT8, NULL, 1, 0, slot()), EINVAL, "NULL");
+	FAILS(cow_tensor_select(NULL, 0, 0, slot()), EINVAL, "NULL");
+	FAILS(cow_tensor_select(tensor, 0, 0, NULL), EINVAL, "NULL");
+	FAILS(cow_tensor_permute(tensor, NULL, slot()), EINVAL, "NULL");
+	FAILS(cow_file_load(region, NULL, NULL, slot()), EINVAL, "NULL");
+	FAILS(cow_file_save(NULL, "absent/file", NULL), EINVAL, "NULL");
+}
+
 Test(describe, elements_must_be_inside_the_buffer_to_the_byte)
 {
 	struct cow_layout layout = { COW_INT32, 2, 24, { 3, 3 }, { -3, 1 } };
@@ -80,24 +92,21 @@ Test(describe, describing_one_handle_leaves_its_clones_alone)
 	expect_shape(*clone, SHAPE(2, 3));
 }
 
-static bool receives_the_transpose(void *ticket)
-{
-	cow_buf *sent, *named;
-
-	return !cow_import(region, ticket, &sent) && !cow_lookup(region, "t", &named) &&
-	       element(sent, 1) == 3 && element(named, 1) == 3;
-}
-
 Test(describe, the_description_travels_by_ticket_and_by_name)
 {
 	struct cow_summary summary;
 	cow_buf **view = slot();
 	cow_ticket ticket;
+	pid_t child;
 
 	OK(cow_tensor_permute(iota(SHAPE(2, 3)), (int[]){ 1, 0 }, view));
 	OK(cow_export(*view, 0, &ticket));
 	OK(cow_publish(*view, "t"));
-	in_child(receives_the_transpose, &ticket);
+	IN_CHILD (child) {
+		EQUAL(element(t_import(region, &ticket), 1), 3);
+		EQUAL(element(t_lookup(region, "t"), 1), 3);
+	}
+	t_join(child);
 	OK(cow_peek(region, "t", &summary, NULL, NULL));
 	cr_assert_eq(summary.kind, COW_KIND_TENSOR);
 	cr_assert_eq(summary.layout.strides[1], 3);
@@ -109,15 +118,15 @@ Test(describe, a_bundle_carries_its_items_lazily_and_with_their_descriptions)
 	cow_buf *items[] = { iota(SHAPE(512, 512)), bytes(5), NULL };
 	cow_buf **inner = slot(), **outer = slot(), **got = slot(), **item = slot(),
 		**deep = slot();
-	uint64_t before = figure(COW_STAT_USED);
+	uint64_t before = t_stat(region, COW_STAT_USED);
 	cow_ticket ticket;
 
 	OK(cow_bundle_create(region, NULL, 0, items, 1, inner));
 	items[2] = *inner;
 	OK(cow_bundle_create(region, "tree", 4, items, 3, outer));
 	OK(cow_export(*outer, 0, &ticket));
-	cr_assert_lt(figure(COW_STAT_USED) - before, 4096);
-	*(int32_t *)writable(items[0]) = -1;
+	cr_assert_lt(t_stat(region, COW_STAT_USED) - before, 4096);
+	*(int32_t *)t_mutable(items[0]) = -1;
 
 	OK(cow_import(region, &ticket, got));
 	cr_assert_eq(cow_kind_of(*got), COW_KIND_BUNDLE);

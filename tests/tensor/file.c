@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /* What only the C API can reach. The formats are tested through the tool, against their makers. */
 #include <dirent.h>
+#include <fcntl.h>
 #include <ftw.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "os/testing.h"
@@ -16,7 +16,7 @@ static char folder[] = "/tmp/cowshm-files-XXXXXX";
 static void enter_folder(void)
 {
 	open_region();
-	OK(!mkdtemp(folder) || chdir(folder));
+	CHECK(mkdtemp(folder) && !chdir(folder));
 }
 
 static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk)
@@ -75,12 +75,12 @@ static int record(uint64_t done, uint64_t total, void *arg)
 {
 	struct reports *reports = arg;
 
-	cr_assert(done > reports->done && done <= total);
+	cr_assert(reports->count ? done > reports->done && done <= total : !done);
 	*reports = (struct reports){ reports->count + 1, done, total };
 	return 0;
 }
 
-Test(file, progress_rises_to_the_total)
+Test(file, progress_rises_from_zero_to_the_total)
 {
 	struct reports reports = { 0 };
 	struct cow_file_options options = { record, &reports };
@@ -100,7 +100,9 @@ enum mishap {
 
 static int strike(uint64_t done, uint64_t total, void *mishap)
 {
-	(void)done, (void)total;
+	(void)total;
+	if (!done)
+		return 0;
 	if (*(enum mishap *)mishap == DIE)
 		raise(SIGKILL);
 	return *(enum mishap *)mishap == TRUNCATE ? truncate("m.npy", 200) : -ECANCELED;
@@ -111,16 +113,15 @@ Test(file, a_stopped_or_killed_save_keeps_the_old_file_and_leaves_no_other)
 	enum mishap mishap = CANCEL;
 	struct cow_file_options options = { strike, &mishap, .shard_size = 1 };
 	cow_buf *tensor = iota(SHAPE(5)), **loaded = slot();
-	int status = 0;
+	pid_t child;
 
 	OK(cow_file_save(iota(SHAPE(2)), "m.npy", NULL));
 	FAILS(cow_file_save(tensor, "m.npy", &options), ECANCELED, "save m.npy: stopped");
 	FAILS(cow_file_save(pair_of(tensor), "m.json", &options), ECANCELED, "m-00002-of-00002");
 	mishap = DIE;
-	if (!fork())
-		_exit(cow_file_save(tensor, "m.npy", &options));
-	wait(&status);
-	cr_assert(WIFSIGNALED(status));
+	IN_CHILD (child)
+		cow_file_save(tensor, "m.npy", &options);
+	EQUAL(t_wait(child), SIGKILL);
 	cr_assert_eq(count_files(), 1);
 	OK(cow_file_load(region, "m.npy", NULL, loaded));
 	expect_shape(*loaded, SHAPE(2));
@@ -149,6 +150,37 @@ Test(file, what_a_format_cannot_hold_is_refused)
 	OK(cow_ragged_set(tensor, &(struct cow_level){ (int64_t[]){ 0, 1 }, 1 }, 1));
 	FAILS(cow_file_save(tensor, "m.npy", NULL), ENOTSUP, "ragged");
 	cr_assert_eq(count_files(), 0);
+}
+
+Test(file, a_file_with_stray_bytes_loads_or_is_refused_by_name)
+{
+	static const char *const paths[] = { "m.npy", "m.safetensors" };
+	static const char strays[] = "\0\xff 019-,:'\"()[]{}Le.";
+	cow_buf *tensor = iota(SHAPE(2, 3));
+
+	for (int i = 0; i < 2; i++) {
+		char good[512];
+		int fd, size, refused = 0;
+
+		OK(cow_file_save(i ? pair_of(tensor) : tensor, paths[i], NULL));
+		fd = open(paths[i], O_RDWR);
+		size = read(fd, good, sizeof(good));
+		for (int round = 0; round < 3000; round++) {
+			cow_buf *loaded = NULL;
+			int error;
+
+			EQUAL(pwrite(fd, good, size, 0), size);
+			for (int64_t n = draw(2); n >= 0; n--)
+				EQUAL(pwrite(fd, &strays[draw(sizeof(strays))], 1, draw(size)), 1);
+			error = cow_file_load(region, paths[i], NULL, &loaded);
+			CHECK(!error || error == -EBADMSG || error == -ENOTSUP);
+			CHECK(!error || t_error_says(paths[i]));
+			refused += error != 0;
+			cow_release(loaded);
+		}
+		close(fd);
+		cr_assert(refused > 1500 && refused < 3000);
+	}
 }
 
 static int make_save_and_load(void)
@@ -185,7 +217,7 @@ Test(file, a_failure_of_any_allocation_or_system_call_leaves_nothing_behind)
 		cw_testing_fail(nth);
 		failures += make_save_and_load();
 		left = cw_testing_fail(0);
-		cr_assert_eq(figure(COW_STAT_USED), 0, "after failure %u", nth);
+		cr_assert_eq(t_stat(region, COW_STAT_USED), 0, "after failure %u", nth);
 		cr_assert(count_files() == 0 || count_files() == 3);
 	}
 	cr_assert_gt(failures, 15);

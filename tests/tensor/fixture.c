@@ -1,62 +1,27 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 #include "tensor/fixture.h"
 
-#include <stdio.h>
-#include <stdlib.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
 cow_region *region;
 
 static cow_buf *kept[4096];
 static size_t kept_count;
 
-void expect_result(int result, int wanted, const char *words, const char *call, int line)
-{
-	/* A passing assertion is a message to the runner, which is slow in a loop. */
-	if (result != wanted || !strstr(cow_last_error(), words))
-		cr_assert_fail("line %d: %s gave %d, not %d: %s", line, call, result, wanted,
-			       cow_last_error());
-}
-
 void open_region(void)
 {
-	unsetenv("COWSHM_REGION");
-	OK(cow_region_open(NULL, 0, 0, &region));
-}
-
-uint64_t figure(enum cow_stat which)
-{
-	uint64_t value = 0;
-
-	OK(cow_region_stat(region, which, &value));
-	return value;
+	region = t_region(0);
 }
 
 void close_region(void)
 {
-	uint64_t used = 1;
-
 	while (kept_count)
 		cow_release(kept[--kept_count]);
-	if (cow_region_check(region) || cow_region_stat(region, COW_STAT_USED, &used) || used)
-		cr_expect_fail("%zu bytes are left in use: %s", (size_t)used, cow_last_error());
-	cow_region_close(region);
+	t_region_done(region);
 }
 
 cow_buf **slot(void)
 {
-	if (kept_count == sizeof(kept) / sizeof(void *))
-		abort();
+	CHECK(kept_count < sizeof(kept) / sizeof(void *));
 	return &kept[kept_count++];
-}
-
-void *writable(cow_buf *buf)
-{
-	void *data = NULL;
-
-	OK(cow_mutable_data(buf, &data));
-	return data;
 }
 
 cow_buf *iota(const int64_t *shape, int ndim)
@@ -65,7 +30,7 @@ cow_buf *iota(const int64_t *shape, int ndim)
 	int32_t *data;
 
 	OK(cow_tensor_alloc(region, COW_INT32, shape, ndim, 0, tensor));
-	data = writable(*tensor);
+	data = (int32_t *)t_mutable(*tensor);
 	for (size_t i = 0; i < cow_size(*tensor) / sizeof(*data); i++)
 		data[i] = i;
 	return *tensor;
@@ -109,20 +74,9 @@ void expect_elements(const cow_buf *tensor, const int64_t *values, size_t count)
 			     element(tensor, i));
 }
 
-void in_child(bool (*work)(void *arg), void *arg)
-{
-	pid_t pid = fork();
-	int status = -1;
-
-	if (!pid)
-		_exit(!work(arg));
-	cr_assert_eq(waitpid(pid, &status, 0), pid);
-	cr_assert_eq(status, 0);
-}
-
 int64_t draw(int64_t limit)
 {
-	static unsigned short seed[3] = { 1, 2, 3 };
+	static uint64_t seed;
 
-	return nrand48(seed) % limit;
+	return t_random(&seed) % limit;
 }

@@ -3,26 +3,20 @@
 #ifndef TESTS_TENSOR_FIXTURE_H
 #define TESTS_TENSOR_FIXTURE_H
 
-#include <cowshm.h>
 #include <criterion/criterion.h>
-#include <errno.h>
 #include <string.h>
+
+#include "support/support.h"
 
 #define SUITE(name) TestSuite(name, .init = open_region, .fini = close_region)
 
 /* A shape and its rank, as two arguments. */
 #define SHAPE(...) (int64_t[]){ __VA_ARGS__ }, sizeof((int64_t[]){ __VA_ARGS__ }) / sizeof(int64_t)
 
-#define OK(call) expect_result(call, 0, "", #call, __LINE__)
-/* @call gives -@code, with @words in the detail. */
-#define FAILS(call, code, words) expect_result(call, -(code), words, #call, __LINE__)
-
 extern cow_region *region;
 
 void open_region(void);
 void close_region(void);
-void expect_result(int result, int wanted, const char *words, const char *call, int line);
-uint64_t figure(enum cow_stat which);
 
 /* Somewhere for a new handle, which is released when the test ends. */
 cow_buf **slot(void);
@@ -34,10 +28,6 @@ struct cow_layout layout_of(const cow_buf *tensor);
 int32_t element(const cow_buf *tensor, size_t index);
 void expect_shape(const cow_buf *tensor, const int64_t *shape, int ndim);
 void expect_elements(const cow_buf *tensor, const int64_t *values, size_t count);
-void *writable(cow_buf *buf);
-
-/* Run @work in a forked process, and expect it to return true. */
-void in_child(bool (*work)(void *arg), void *arg);
 
 /* Seeded: the same numbers under @limit in every run. */
 int64_t draw(int64_t limit);

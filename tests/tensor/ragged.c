@@ -90,7 +90,7 @@ Test(ragged, writing_the_data_does_not_copy_the_offsets)
 	cow_buf *tensor = documents(), **clone = slot();
 
 	OK(cow_clone(tensor, clone));
-	cr_assert_neq(writable(*clone), cow_data(tensor));
+	cr_assert_neq(t_mutable(*clone), cow_data(tensor));
 	cr_assert_eq(offsets_of(*clone, 1), offsets_of(tensor, 1));
 }
 
@@ -125,10 +125,10 @@ Test(ragged, sending_a_million_offsets_copies_none)
 
 	OK(cow_ragged_set(tensor, &level, 1));
 	free((void *)level.offsets);
-	before = figure(COW_STAT_USED);
+	before = t_stat(region, COW_STAT_USED);
 	OK(cow_export(tensor, 0, &ticket));
 	OK(cow_import(region, &ticket, received));
-	cr_assert_lt(figure(COW_STAT_USED) - before, 4096);
+	cr_assert_lt(t_stat(region, COW_STAT_USED) - before, 4096);
 	OK(cow_ragged_sequence(*received, 0, 999999, slot()));
 }
 
@@ -187,7 +187,7 @@ Test(ragged, strings_come_back_as_appended)
 	OK(cow_ragged_check(*list));
 	for (size_t i = 0; i < 5000; i++) {
 		OK(cow_strings_get(*list, i, &bytes, &size));
-		OK(size != i % sizeof(text) || memcmp(bytes, text, size) != 0);
+		CHECK(size == i % sizeof(text) && !memcmp(bytes, text, size));
 	}
 	FAILS(cow_strings_get(*list, 5000, &bytes, &size), ERANGE, "5000");
 	FAILS(cow_strings_get(*empty, 0, &bytes, &size), ERANGE, "of 0");

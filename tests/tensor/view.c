@@ -35,15 +35,15 @@ Test(view, positions_outside_the_axis_are_refused)
 Test(view, a_view_copies_nothing_and_writes_stay_on_their_side)
 {
 	cow_buf *tensor = iota(SHAPE(64, 16384)), **row = slot(), **other = slot();
-	uint64_t before = figure(COW_STAT_USED);
+	uint64_t before = t_stat(region, COW_STAT_USED);
 
 	OK(cow_tensor_select(tensor, 0, 3, row));
 	OK(cow_tensor_select(tensor, 0, 4, other));
 	cr_assert_eq(cow_tensor_data(*row), (const int32_t *)cow_data(tensor) + 3 * 16384);
-	*(int32_t *)writable(*row) = -1;
-	cr_assert_lt(figure(COW_STAT_USED) - before, 2 * 65536);
+	*(int32_t *)t_mutable(*row) = -1;
+	cr_assert_lt(t_stat(region, COW_STAT_USED) - before, 2 * 65536);
 	cr_assert_eq(element(tensor, 3 * 16384), 3 * 16384);
-	((int32_t *)writable(tensor))[4 * 16384] = -2;
+	((int32_t *)t_mutable(tensor))[4 * 16384] = -2;
 	cr_assert_eq(element(*other, 0), 4 * 16384);
 }
 
@@ -116,7 +116,7 @@ Test(view, reshape_keeps_the_order_and_fails_only_where_no_strides_exist)
 		cr_assert_eq(error, has_strides(view, shape, ndim, count) ? 0 : -ENOTSUP);
 		refused += error != 0;
 		for (int64_t i = 0; !error && i < count; i++)
-			OK(element(*reshaped, i) - element(view, i));
+			EQUAL(element(*reshaped, i), element(view, i));
 	}
 	cr_assert(refused > 50 && refused < 750);
 }

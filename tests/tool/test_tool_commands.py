@@ -93,6 +93,25 @@ def test_get_replaces_by_rename_through_links_and_writes_pipes_directly(tool):
     )
 
 
+def test_get_to_standard_output_appends_where_the_shell_does(tool):
+    tool("put", tool.region, "w.npy")
+    Path("all").write_bytes(Path("w.npy").read_bytes())
+    with open("all", "ab") as file:
+        subprocess.run([tool.path, "get", tool.region, "w", "-o", "-"], stdout=file, check=True)
+    with open("all", "rb") as file:
+        assert np.load(file).tolist() == np.load(file).tolist()
+
+
+def test_an_interrupted_get_ends_by_its_signal(tool):
+    np.save("big.npy", np.ones(9 << 20, "u1"))
+    tool("put", tool.region, "big.npy")
+    process = tool.start("get", tool.region, "big", "-o", "-")
+    process.stdout.read(1)
+    process.send_signal(signal.SIGINT)
+    assert len(process.stdout.read()) < 9 << 20
+    assert process.wait() == -signal.SIGINT
+
+
 def test_a_get_that_runs_out_of_room_leaves_nothing(tool):
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))

@@ -1,2 +1,12 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
 pkginclude_HEADERS += include/cowshm/pending.h include/cowshm/queue.h
+
+core_sources += \
+	lib/sync/claim.c \
+	lib/sync/counts.c lib/sync/counts.h \
+	lib/sync/format.h \
+	lib/sync/nodes.c \
+	lib/sync/object.c lib/sync/object.h \
+	lib/sync/queue.c lib/sync/queue.h \
+	lib/sync/ring.c \
+	lib/sync/set.c

@@ -1,0 +1,185 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+#include "sync/object.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "os/memory.h"
+
+/* Between two cores a sleep and a wake take 5 to 50 us. */
+#define SPIN_NS 10000
+#define LOOKS_PER_CLOCK 32
+/* A name that never holds still gets an answer that may be of its previous object. */
+#define INSPECT_TRIES 100
+
+static const struct {
+	const char *what;
+	enum cw_kind context;
+} kinds[] = {
+	[COW_NAME_QUEUE] = { "queue", CW_QUEUE },
+	[COW_NAME_COUNTS] = { "set of pending counts", CW_COUNTS },
+};
+
+void cw_object_blame(const struct cw_object *object)
+{
+	cw_set_error("region '%s': %s '%s': %s", object->region->core.name,
+		     kinds[object->kind].what, object->name, cow_last_error());
+}
+
+void *cw_object_new(cow_region *region, enum cow_name_kind kind, const char *name, size_t size)
+{
+	/* One byte too many is enough to be refused as too long. */
+	size_t length = name ? strnlen(name, COW_NAME_MAX + 1) : 0;
+	struct cw_object *object = cw_os_calloc(1, size + length + 1);
+
+	if (!object)
+		return NULL;
+	object->region = region;
+	object->seat = region->core.seat.id;
+	object->kind = kind;
+	object->name = memcpy((char *)object + size, name ? name : "", length);
+	cw_region_retain(region);
+	return object;
+}
+
+static bool locate(struct cw_object *object, uint32_t index)
+{
+	const struct cw_region *r = &object->region->core;
+	const struct cw_context *context = &r->contexts[index];
+
+	if (context->kind != kinds[object->kind].context || !cw_context_in_bounds(r, context))
+		return false;
+	object->context = index;
+	object->bytes = cw_bytes(r, context);
+	object->size = context->size;
+	return true;
+}
+
+static int take(struct cw_object *object, uint32_t hold)
+{
+	object->hold = hold;
+	if (!locate(object, object->region->core.holds[hold].context))
+		return cw_object_fail(object, EUCLEAN, "damaged: its name holds something else");
+	return 0;
+}
+
+int cw_object_create(struct cw_object *object, size_t size)
+{
+	struct cw_request request = { size, kinds[object->kind].context, COW_ZERO };
+	uint32_t hold;
+	int err = cw_allocate(&object->region->core, &request, &hold);
+
+	return err ? err : take(object, hold);
+}
+
+int cw_object_publish(struct cw_object *object)
+{
+	struct cw_binding binding = { object->kind, object->context, object->size, true };
+
+	return cw_name_bind(&object->region->core, object->name, &binding);
+}
+
+static int hold_name(struct cw_region *r, const char *name, enum cow_name_kind kind, uint32_t *hold)
+{
+	int err = cw_name_get(r, name, kind, &(uint64_t){ 0 }, hold);
+
+	return err == -ENOENT ? cw_name_missing(r, name) : err;
+}
+
+int cw_object_open(struct cw_object *object)
+{
+	uint32_t hold;
+	int err = hold_name(&object->region->core, object->name, object->kind, &hold);
+
+	return err ? err : take(object, hold);
+}
+
+void cw_object_drop(struct cw_object *object)
+{
+	if (object->hold && cw_object_mine(object))
+		cw_drop(&object->region->core, object->hold);
+	object->hold = 0;
+}
+
+void cw_object_free(struct cw_object *object)
+{
+	cw_gate_enter();
+	cw_object_drop(object);
+	cow_region_close(object->region);
+	free(object);
+	cw_gate_exit();
+}
+
+int cw_object_unlink(cow_region *region, const char *name, enum cow_name_kind kind)
+{
+	uint32_t hold;
+	int err = cw_begin(region);
+
+	if (err)
+		return err;
+	err = hold_name(&region->core, name, kind, &hold);
+	if (err)
+		return cw_end(err);
+	err = cw_name_remove(&region->core, name);
+	cw_drop(&region->core, hold);
+	return cw_end(err);
+}
+
+static int peek(struct cw_object *object)
+{
+	struct cw_region *r = &object->region->core;
+	uint64_t token = cw_observe(r);
+	uint32_t index = cw_name_value(r, object->name);
+	bool found = index && locate(object, index);
+
+	cw_observed(r, token);
+	if (!index)
+		return cw_name_missing(r, object->name);
+	if (!found)
+		return cw_fail(EPROTOTYPE, "region '%s': '%s' is not a %s", r->name, object->name,
+			       kinds[object->kind].what);
+	return 0;
+}
+
+int cw_object_inspect(cow_region *region, const char *name, enum cow_name_kind kind,
+		      int (*read)(const struct cw_object *object, void *arg), void *arg)
+{
+	struct cw_object object = { .region = region, .kind = kind, .name = name }, after = object;
+	int err;
+
+	if (!region || !name)
+		return cw_fail(EINVAL, "inspect a %s: an argument is NULL", kinds[kind].what);
+	if (!region->core.inspecting) {
+		err = cw_begin(region);
+		if (err)
+			return err;
+		object.seat = region->core.seat.id;
+		err = cw_object_open(&object);
+		if (!err)
+			err = read(&object, arg);
+		cw_object_drop(&object);
+		return cw_end(err);
+	}
+	for (int tries = 1; !(err = peek(&object)); tries++) {
+		err = read(&object, arg);
+		if (tries == INSPECT_TRIES ||
+		    (!peek(&after) && after.bytes == object.bytes && after.size == object.size))
+			break;
+	}
+	return err;
+}
+
+bool cw_object_spin(bool (*done)(const void *arg), const void *arg)
+{
+	for (uint64_t end = 0;;) {
+		for (int look = 0; look < LOOKS_PER_CLOCK; look++) {
+			cw_relax();
+			if (done(arg))
+				return true;
+		}
+		if (!end)
+			end = cw_os_now_ns() + SPIN_NS;
+		else if (cw_os_now_ns() >= end)
+			return false;
+	}
+}

@@ -1,0 +1,34 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* A process's handle on a queue. */
+#ifndef CW_SYNC_QUEUE_H
+#define CW_SYNC_QUEUE_H
+
+#include "sync/object.h"
+
+struct cow_queue {
+	struct cw_object object;
+	/* Checked copies of the ring's. */
+	uint32_t capacity, mask;
+	uint32_t roles[CW_ROLES];
+	uint32_t role_holds[CW_ROLES]; /* 0 for a role that it does not have */
+	uint64_t looked_ms;	       /* when a waiter last looked for dead peers */
+};
+
+static inline struct cw_ring *cw_ring_of(const cow_queue *queue)
+{
+	return queue->object.bytes;
+}
+
+/* queue.c */
+
+/* Reap, unless a producer is known to live. */
+void cw_queue_notice_producers(cow_queue *queue);
+/* How many producers have come, if all of them have gone; else 0. */
+uint64_t cw_queue_deserted(cow_queue *queue);
+
+/* ring.c */
+
+/* Finish the push or pop of a member that died in it. */
+void cw_ring_mend(cow_queue *queue);
+
+#endif

@@ -12,3 +12,4 @@ EXTRA_DIST += tests/bench/bench.h
 include tests/crash/Makefile.inc
 include tests/tensor/Makefile.inc
 include tests/tool/Makefile.inc
+include tests/copy/Makefile.inc

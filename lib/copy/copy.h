@@ -1,5 +1,9 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* Flat copies for the layers above. None can fail or waits for another caller. */
+/*
+ * Flat copies for the layers above. None can fail, changes errno or waits for another caller. They
+ * allocate nothing, but for the few hundred bytes that pthread_create() takes from calloc() when
+ * a process's first large copy starts the pool.
+ */
 #ifndef CW_COPY_COPY_H
 #define CW_COPY_COPY_H
 

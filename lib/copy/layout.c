@@ -27,13 +27,6 @@ static inline int count_elements(const char *verb, const int64_t *shape, int ndi
 	return 0;
 }
 
-static inline bool continues(int64_t outer_step, int64_t inner_step, int64_t inner_extent)
-{
-	int64_t end;
-
-	return !__builtin_mul_overflow(inner_step, inner_extent, &end) && end == outer_step;
-}
-
 int cow_coalesce(int64_t *shape, int *ndim, int64_t *const *strides, int nstrides)
 {
 	int64_t count;
@@ -48,13 +41,14 @@ int cow_coalesce(int64_t *shape, int *ndim, int64_t *const *strides, int nstride
 		if (!strides[k])
 			return cw_fail(EINVAL, "coalesce: strides %d are NULL", k);
 	for (int i = 1; i < *ndim; i++) {
-		int64_t product;
+		int64_t product, end;
 		bool merges = !__builtin_mul_overflow(shape[last], shape[i], &product);
 
 		if (shape[i] == 1)
 			continue;
 		for (int k = 0; k < nstrides && shape[last] != 1; k++)
-			merges &= continues(strides[k][last], strides[k][i], shape[i]);
+			merges &= !__builtin_mul_overflow(strides[k][i], shape[i], &end) &&
+				  end == strides[k][last];
 		last += !merges;
 		shape[last] = merges ? product : shape[i];
 		for (int k = 0; k < nstrides; k++)
@@ -92,14 +86,8 @@ static inline void insert_axis(struct cw_layout *layout, struct cw_axis axis)
 {
 	int at = layout->ndim++;
 
-	if (axis.step[CW_DST] < 0) {
-		for (int side = 0; side < 2; side++) {
-			layout->at[side] += axis.step[side] * (axis.n - 1);
-			axis.step[side] = -axis.step[side];
-		}
-		layout->first_index += axis.index * (axis.n - 1);
-		axis.index = -axis.index;
-	}
+	if (axis.step[CW_DST] < 0)
+		cw_axis_turn(&axis, layout->at, &layout->first_index);
 	/* An axis that the first operand repeats sorts last. */
 	for (; at &&
 	       (uint64_t)layout->axis[at - 1].step[CW_DST] - 1 > (uint64_t)axis.step[CW_DST] - 1;
@@ -108,16 +96,16 @@ static inline void insert_axis(struct cw_layout *layout, struct cw_axis axis)
 	layout->axis[at] = axis;
 }
 
-static inline void merge_axes(struct cw_layout *layout)
+void cw_layout_merge(struct cw_layout *layout)
 {
 	struct cw_axis *last = layout->axis;
 
 	for (int i = 1; i < layout->ndim; i++) {
 		const struct cw_axis *axis = &layout->axis[i];
 
-		if (continues(axis->step[CW_DST], last->step[CW_DST], last->n) &&
-		    continues(axis->step[CW_SRC], last->step[CW_SRC], last->n) &&
-		    axis->index == last->index * last->n)
+		if (cw_axis_continues(axis, last, CW_DST) &&
+		    cw_axis_continues(axis, last, CW_SRC) &&
+		    cw_axis_continues(axis, last, CW_INDEX))
 			last->n *= axis->n;
 		else if (++last != axis)
 			*last = *axis;
@@ -146,7 +134,7 @@ int cw_layout_init(struct cw_layout *layout, const char *verb, const struct cw_o
 	layout->ndim = 0;
 	layout->first_index = 0;
 	for (int i = ndim - 1; i >= 0; index *= shape[i--]) {
-		struct cw_axis axis = { .n = shape[i], .index = index };
+		struct cw_axis axis = { .n = shape[i], .step[CW_INDEX] = index };
 
 		if (axis.n == 1)
 			continue;
@@ -166,6 +154,6 @@ int cw_layout_init(struct cw_layout *layout, const char *verb, const struct cw_o
 			       verb);
 	if (!layout->ndim)
 		insert_axis(layout, (struct cw_axis){ 1, { layout->elem[0], layout->elem[1] } });
-	merge_axes(layout);
+	cw_layout_merge(layout);
 	return 0;
 }

@@ -10,13 +10,13 @@
 /* A comparison has its first operand in the place of the destination. */
 enum {
 	CW_DST,
-	CW_SRC
+	CW_SRC,
+	CW_INDEX,
 };
 
 struct cw_axis {
 	int64_t n;
-	int64_t step[2]; /* bytes */
-	int64_t index;	 /* the step of the row-major index; 0 if nobody needs that */
+	int64_t step[3]; /* in bytes, and in the row-major index, or 0 if nobody needs that */
 };
 
 struct cw_operand {
@@ -41,5 +41,28 @@ struct cw_layout {
  */
 int cw_layout_init(struct cw_layout *layout, const char *verb, const struct cw_operand operands[2],
 		   const int64_t *shape, int ndim, bool writes);
+
+/* Merge the neighbours that continue each other in all three steps. */
+void cw_layout_merge(struct cw_layout *layout);
+
+/* Make an axis run the other way, and move the operands' origins to its other end. */
+static inline void cw_axis_turn(struct cw_axis *axis, char *at[2], int64_t *index)
+{
+	at[CW_DST] += axis->step[CW_DST] * (axis->n - 1);
+	at[CW_SRC] += axis->step[CW_SRC] * (axis->n - 1);
+	*index += axis->step[CW_INDEX] * (axis->n - 1);
+	for (int side = 0; side < 3; side++)
+		axis->step[side] = -axis->step[side];
+}
+
+/* Whether @outer goes on where @inner ends. */
+static inline bool cw_axis_continues(const struct cw_axis *outer, const struct cw_axis *inner,
+				     int side)
+{
+	int64_t end;
+
+	return !__builtin_mul_overflow(inner->step[side], inner->n, &end) &&
+	       end == outer->step[side];
+}
 
 #endif

@@ -58,15 +58,6 @@ CW_SCALAR float cw_from_float8_e4m3fn(uint8_t bits)
 	       256;
 }
 
-CW_SCALAR uint16_t cw_to_bfloat16(float value)
-{
-	uint32_t bits = cw_bits_of_float(value);
-
-	if ((bits & 0x7fffffff) > 0x7f800000)
-		return (uint16_t)(bits >> 16 | 0x40);
-	return (uint16_t)((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
-}
-
 CW_SCALAR uint16_t cw_to_float16(float value)
 {
 	uint32_t bits = cw_bits_of_float(value), sign = bits >> 16 & 0x8000;
@@ -80,21 +71,6 @@ CW_SCALAR uint16_t cw_to_float16(float value)
 	    113U << 23) /* Subnormal: the last bit of 0.5 is worth 2^-24, so the sum rounds. */
 		return (uint16_t)(sign | (cw_bits_of_float(cw_float_of_bits(rest) + 0.5F) & 0x7ff));
 	return (uint16_t)(sign | (rest - (112U << 23) + 0xfff + (rest >> 13 & 1)) >> 13);
-}
-
-/*
- * A float that rounds to the same float16 as @value would directly: cut short, with the last bit
- * set if anything was lost.
- */
-CW_SCALAR float cw_round_to_odd(double value)
-{
-	const uint64_t lost = ((uint64_t)1 << 29) - 1;
-	uint64_t bits;
-
-	memcpy(&bits, &value, sizeof(bits));
-	bits = (bits | ((bits & lost) + lost)) & ~lost;
-	memcpy(&value, &bits, sizeof(value));
-	return (float)value;
 }
 
 #endif

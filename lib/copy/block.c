@@ -1,0 +1,197 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+#include "copy/block.h"
+
+#include <stdlib.h>
+
+#define BOX_DIMS 4
+
+struct extent {
+	int64_t n, step;
+};
+
+/* Take the block that the last digit of *@number names: gives its size, and where it starts. */
+static int64_t take_range(const struct cw_group *group, int64_t *number, int64_t *start)
+{
+	int64_t nth = *number % group->blocks;
+
+	*number /= group->blocks;
+	*start = MAX(nth * group->block - group->lead, 0);
+	return (nth + 1 < group->blocks ? (nth + 1) * group->block - group->lead : group->n) -
+	       *start;
+}
+
+void cw_block_locate(struct cw_block *block, const struct cw_plan *plan, int64_t number)
+{
+	struct cw_cursor outer;
+	int64_t y0, z0;
+
+	block->nx = take_range(&plan->x, &number, &block->x0);
+	block->ny = take_range(&plan->y, &number, &y0);
+	block->nz = take_range(&plan->z, &number, &z0);
+	block->lead = y0 ? 0 : plan->y.lead;
+	block->gathered = NULL;
+	cw_seek(&block->x, &plan->x, block->x0);
+	cw_seek(&block->y, &plan->y, y0);
+	cw_seek(&outer, &plan->outer, number);
+	for (int side = 0; side < 3; side++)
+		outer.at[side] += z0 * plan->z.axis->step[side];
+	block->dst = plan->at[CW_DST] + outer.at[CW_DST] + block->x.at[CW_DST];
+	block->src = plan->at[CW_SRC] + outer.at[CW_SRC] + block->y.at[CW_SRC];
+	block->index = plan->first_index + outer.at[CW_INDEX] + block->x.at[CW_INDEX];
+}
+
+static inline void want_range(struct cw_flow *flow, uintptr_t at, int64_t bytes)
+{
+	struct cw_fetch *to = flow->ahead + flow->count, *end = flow->ahead + CW_FETCHES;
+	uintptr_t line = at & -CW_LINE, last = (at + bytes - 1) & -CW_LINE;
+
+	for (; line + CW_BURST <= last && to < end; line += CW_BURST)
+		*to++ = (struct cw_fetch){ line, CW_LINE };
+	/* Steps of 16, 32, 48 or 64 bytes reach one to four lines. */
+	if (to < end)
+		*to++ = (struct cw_fetch){ line, (int64_t)(last - line) / 4 + 16 };
+	flow->count = to - flow->ahead;
+}
+
+/* A box of ranges of @bytes each. Those that lie less than a line apart count as one. */
+static void want_box(struct cw_flow *flow, const char *origin, int64_t bytes,
+		     struct extent box[BOX_DIMS])
+{
+	uintptr_t at = (uintptr_t)origin;
+
+	for (int pass = 0; pass < 2; pass++) {
+		for (int k = 0; k < BOX_DIMS; k++) {
+			int64_t step = labs(box[k].step), span = (box[k].n - 1) * step;
+
+			if (step < bytes + CW_LINE) {
+				at -= box[k].step < 0 ? span : 0;
+				bytes += span;
+				box[k].n = 1;
+			}
+		}
+	}
+	for (int64_t l = 0; l < box[3].n; l++)
+		for (int64_t k = 0; k < box[2].n && flow->count < CW_FETCHES; k++)
+			for (int64_t j = 0; j < box[1].n; j++)
+				for (int64_t i = 0; i < box[0].n; i++)
+					want_range(flow,
+						   at + l * box[3].step + k * box[2].step +
+							   j * box[1].step + i * box[0].step,
+						   bytes);
+}
+
+static void want_source(struct cw_flow *flow, const struct cw_plan *plan,
+			const struct cw_block *block)
+{
+	const struct cw_axis *axis = plan->x.axis;
+	struct cw_cursor x = block->x;
+
+	for (int64_t left = block->nx; left;) {
+		const char *at = block->src + x.at[CW_SRC];
+		/* Whole runs along X's second axis often adjoin in the source. */
+		int64_t runs = plan->x.ndim > 1 && !x.i[0] ?
+				       MAX(MIN(left / axis[0].n, axis[1].n - x.i[1]), 1) :
+				       1;
+		int64_t run = cw_advance(&x, &plan->x, left);
+
+		left -= run * runs;
+		if (runs > 1)
+			cw_seek(&x, &plan->x, block->x0 + block->nx - left);
+		for (int part = 0; part < plan->parts; part++)
+			want_box(flow, at + plan->part_offset[part], plan->part_bytes,
+				 (struct extent[]){ { block->ny, plan->y.axis->step[CW_SRC] },
+						    { run, axis[0].step[CW_SRC] },
+						    { runs, axis[1].step[CW_SRC] },
+						    { block->nz, plan->z.axis->step[CW_SRC] } });
+	}
+}
+
+/* A streamed run needs only the lines at its ends, and those only if it shares them. */
+static void want_ends(struct cw_flow *flow, const struct cw_plan *plan,
+		      const struct cw_block *block, const char *row, int64_t rows)
+{
+	int64_t pitch = plan->y.axis->step[CW_DST], bytes = block->nx * plan->unit[CW_DST];
+
+	for (int64_t i = 0; i < rows; i++) {
+		uintptr_t at = (uintptr_t)row + i * pitch;
+
+		if (!block->x0 && at % CW_LINE)
+			want_range(flow, at, 1);
+		if (block->x0 + block->nx == plan->x.n && (at + bytes) % CW_LINE)
+			want_range(flow, at + bytes, 1);
+	}
+}
+
+static void want_destination(struct cw_flow *flow, const struct cw_plan *plan,
+			     const struct cw_block *block)
+{
+	struct cw_cursor y = block->y;
+
+	if (plan->stream && (plan->joined || (block->x0 && block->x0 + block->nx < plan->x.n)))
+		return;
+	for (int64_t left = block->ny, run; left; left -= run) {
+		const char *at = block->dst + y.at[CW_DST];
+
+		run = cw_advance(&y, &plan->y, left);
+		if (!plan->stream)
+			want_box(flow, at, plan->unit[CW_DST],
+				 (struct extent[]){ { block->nx, plan->x.axis->step[CW_DST] },
+						    { run, plan->y.axis->step[CW_DST] },
+						    { block->nz, plan->z.axis->step[CW_DST] },
+						    { 1, 0 } });
+		for (int64_t z = 0; plan->stream && z < block->nz; z++)
+			want_ends(flow, plan, block, at + z * plan->z.axis->step[CW_DST], run);
+	}
+}
+
+static void list_gather(struct cw_flow *flow, const struct cw_plan *plan,
+			const struct cw_block *block)
+{
+	const int64_t last = block->ny * plan->unit[CW_SRC] - CW_BURST,
+		      step = plan->x.axis->step[CW_SRC];
+	struct cw_fetch *to = flow->ahead;
+	struct cw_cursor x = block->x;
+
+	for (int64_t row = 0; row < block->nx;) {
+		uintptr_t at = (uintptr_t)block->src + x.at[CW_SRC];
+
+		for (int64_t run = cw_advance(&x, &plan->x, block->nx - row); run--;
+		     row++, at += step)
+			for (int64_t i = 0; i < last + CW_BURST; i += CW_BURST)
+				*to++ = (struct cw_fetch){
+					at + MIN(i, last), row * plan->gather_pitch + MIN(i, last)
+				};
+	}
+	flow->count = to - flow->ahead;
+	for (int i = 0; i < CW_GATHER_LEAD; i++) {
+		to[i] = to[-1];
+		cw_prefetch_four(flow->ahead[i].at, CW_LINE);
+	}
+}
+
+/* Rounded up, so that the last fetch falls due, and no more. */
+static void set_pace(struct cw_flow *flow, char *gather, int64_t bytes)
+{
+	flow->pacer = (struct cw_pacer){ flow->ahead, 0, ((flow->count << 32) + bytes - 1) / bytes,
+					 gather };
+}
+
+void cw_block_fetch(struct cw_block *block, const struct cw_plan *plan, struct cw_flow *flow,
+		    char *room, int64_t bytes)
+{
+	flow->count = 0;
+	if (!block) {
+		set_pace(flow, NULL, bytes);
+	} else if (!plan->gather_pitch || block->ny * plan->unit[CW_SRC] < CW_BURST) {
+		want_source(flow, plan, block);
+		want_destination(flow, plan, block);
+		set_pace(flow, NULL, bytes);
+	} else {
+		want_destination(flow, plan, block);
+		set_pace(flow, NULL, 1);
+		plan->kernels->pull(&flow->pacer, 1);
+		list_gather(flow, plan, block);
+		set_pace(flow, room, bytes);
+		block->gathered = room;
+	}
+}

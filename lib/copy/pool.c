@@ -1,0 +1,209 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/*
+ * One job at a time. Its caller opens a gate, wakes the helpers and starts on the items itself.
+ * When none is left it shuts the gate, and waits only for the helpers that came in. So a helper
+ * that is slow to wake costs nothing, and neither does one that could not be started.
+ *
+ * There are no fork handlers, since those of the layers above copy too, and may run first. The
+ * state is marked with the process id instead, and a child that finds its parent's starts afresh.
+ */
+#include "copy/pool.h"
+
+#include <limits.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "copy/kernels.h"
+#include "os/error.h"
+#include "os/limits.h"
+#include "os/wait.h"
+
+#define MOST_THREADS 256
+/* More than these seldom add memory bandwidth. */
+#define MOST_BY_DEFAULT 16
+#define GATE_OPEN (UINT32_C(1) << 31)
+
+struct job {
+	cw_task *task;
+	void *arg;
+	int64_t count, next;
+	int seats, taken;
+};
+
+static struct {
+	pid_t user;  /* the process in which a thread is running a job; 0 for none */
+	pid_t owner; /* the process in which the helpers live */
+	int helpers;
+	uint32_t calls; /* helpers sleep on it */
+	uint32_t gate;	/* GATE_OPEN, and how many helpers are inside */
+	struct job *job;
+} pool;
+
+static int chosen_threads;
+static uint64_t default_threads; /* the process that worked it out, above the number */
+
+static int find_default(void)
+{
+	const char *text = getenv("COWSHM_THREADS");
+	unsigned cpus;
+
+	if (text && *text) {
+		char *end;
+		long count = strtol(text, &end, 10);
+
+		if (!*end && count >= 0 && count <= MOST_THREADS) {
+			if (count)
+				return (int)count;
+		} else {
+			cw_log("ignoring COWSHM_THREADS=%s: not a number from 0 to %d", text,
+			       MOST_THREADS);
+		}
+	}
+	cpus = cw_os_cpu_limit();
+	return (int)MIN(cpus, MOST_BY_DEFAULT);
+}
+
+int cow_threads(void)
+{
+	int chosen = cw_load(&chosen_threads), saved = errno;
+	uint64_t known = cw_load(&default_threads), process;
+
+	if (chosen)
+		return chosen;
+	process = getpid();
+	if (known >> 32 != process) {
+		known = process << 32 | find_default();
+		cw_store(&default_threads, known);
+		errno = saved;
+	}
+	return (int)(uint32_t)known;
+}
+
+int cow_set_threads(int count)
+{
+	if (count < 0 || count > MOST_THREADS)
+		return cw_fail(EINVAL, "set threads: %d is outside 0 to %d", count, MOST_THREADS);
+	cw_store(&default_threads, 0);
+	cw_store(&chosen_threads, count);
+	return 0;
+}
+
+int cw_pool_seats(int64_t bytes)
+{
+	int64_t shares = bytes / cw_tuning()->share;
+	int threads = shares < 2 ? 1 : cow_threads();
+
+	return (int)MIN(threads, MAX(shares, 1));
+}
+
+/* Long runs first, which suit the memory; short ones last, so that all finish together. */
+static void work(struct job *job, int seat)
+{
+	int64_t first = cw_load(&job->next), least = job->count / (job->seats * 32) + 1;
+
+	while (first < job->count) {
+		int64_t size = MAX((job->count - first) / (job->seats * 2), least);
+		int64_t end = MIN(first + size, job->count);
+
+		if (cw_cas(&job->next, &first, end)) {
+			job->task(job->arg, seat, first, end);
+			first = cw_load(&job->next);
+		}
+	}
+}
+
+static void join_job(void)
+{
+	uint32_t gate = cw_load(&pool.gate);
+	int seat;
+
+	/* Pairs with the release that opens the gate. */
+	do {
+		if (!(gate & GATE_OPEN))
+			return;
+	} while (!cw_cas(&pool.gate, &gate, gate + 1));
+	seat = cw_add(&pool.job->taken, 1);
+	if (seat < pool.job->seats)
+		work(pool.job, seat);
+	if (!cw_sub(&pool.gate, 1))
+		cw_os_futex_wake(&pool.gate, 1);
+}
+
+static void *help(void *unused)
+{
+	pthread_setname_np(pthread_self(), "cowshm-copy");
+	for (;;) {
+		uint32_t calls = cw_acquire(&pool.calls);
+
+		join_job();
+		cw_os_futex_wait(&pool.calls, calls, UINT_MAX, UINT64_MAX);
+	}
+	return unused;
+}
+
+static void start_helpers(int count)
+{
+	sigset_t all, before;
+	pthread_t thread;
+
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &before);
+	for (; pool.helpers < count && !pthread_create(&thread, NULL, help, NULL); pool.helpers++)
+		pthread_detach(thread);
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+static bool take_pool(void)
+{
+	pid_t process = getpid(), user = cw_load(&pool.user);
+
+	/* Pairs with the release at the end of cw_pool_run(). */
+	if (user == process || !cw_cas(&pool.user, &user, process))
+		return false;
+	if (pool.owner != process) {
+		pool.owner = process;
+		pool.helpers = 0;
+		cw_store(&pool.gate, 0);
+	}
+	return true;
+}
+
+static void await_helpers(void)
+{
+	uint32_t inside = cw_sub(&pool.gate, GATE_OPEN);
+
+	/* The last items are short: usually they are done before a sleep would have begun. */
+	for (int turns = 0; inside; turns++) {
+		if (turns < 2000)
+			cw_relax();
+		else
+			cw_os_futex_wait(&pool.gate, inside, UINT_MAX, UINT64_MAX);
+		/* Pairs with the subtraction in join_job(). */
+		inside = cw_acquire(&pool.gate);
+	}
+}
+
+void cw_pool_run(cw_task *task, void *arg, int64_t count, int seats)
+{
+	struct job job = { .task = task, .arg = arg, .count = count, .seats = MIN(seats, count) };
+	int saved;
+
+	if (job.seats < 2 || !take_pool()) {
+		task(arg, 0, 0, count);
+		return;
+	}
+	saved = errno;
+	pool.job = &job;
+	cw_release(&pool.gate, GATE_OPEN);
+	cw_add(&pool.calls, 1);
+	cw_os_futex_wake(&pool.calls, job.seats - 1);
+	if (pool.helpers < job.seats - 1)
+		start_helpers(job.seats - 1);
+	work(&job, 0);
+	await_helpers();
+	pool.job = NULL;
+	cw_release(&pool.user, 0);
+	errno = saved;
+}

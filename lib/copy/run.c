@@ -1,0 +1,294 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* Working through a plan's blocks. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "copy/block.h"
+#include "copy/pool.h"
+
+struct job {
+	struct cw_plan plan;
+	char *memory; /* for each seat a flow and two rooms to gather in; or NULL */
+	int64_t room, seat_bytes;
+};
+
+struct worker {
+	const struct cw_plan *plan;
+	struct cw_flow *flow;
+	int seat;
+	const int64_t *next_row;
+	int64_t row[CW_TILE_ROWS + 2 * CW_LINE]; /* where a block's rows lie in the source */
+	_Alignas(CW_LINE) char stage[CW_STAGE + CW_LINE];
+	_Alignas(CW_LINE) char piece[8 * CW_SHORT_RUN]; /* a cell of bytes, as float64 */
+};
+
+/* Making a strip */
+
+/* The longer axis goes innermost. */
+static inline __attribute__((always_inline)) void move_rectangle(const struct cw_plan *plan,
+								 char *dst, const char *src,
+								 struct cw_axis x, struct cw_axis y,
+								 int64_t unit)
+{
+	bool swap = x.n < 8 && y.n > x.n;
+
+	plan->kernels->move(dst, src, (struct cw_axis[]){ swap ? y : x, swap ? x : y }, 2, unit);
+}
+
+static void list_rows(struct worker *worker, const struct cw_block *block)
+{
+	const struct cw_group *group = &worker->plan->x;
+	struct cw_cursor x = block->x;
+	int64_t done = 0, step = group->axis->step[CW_SRC];
+
+	for (; block->gathered && done < block->nx; done++)
+		worker->row[done] = done * worker->plan->gather_pitch;
+
+	while (done < block->nx) {
+		int64_t at = x.at[CW_SRC], run = cw_advance(&x, group, block->nx - done);
+
+		for (int64_t i = 0; i < run; i++)
+			worker->row[done++] = at + i * step;
+	}
+	for (; done & (worker->plan->tile - 1); done++)
+		worker->row[done] = worker->row[0];
+}
+
+static void move_units(const struct cw_plan *plan, const struct cw_block *block,
+		       const struct cw_rows *rows, int64_t step)
+{
+	struct cw_cursor x = block->x;
+
+	for (int64_t done = 0, run; done < block->nx; done += run) {
+		const char *from = rows->src + x.at[CW_SRC];
+
+		run = cw_advance(&x, &plan->x, block->nx - done);
+		move_rectangle(
+			plan, rows->dst + done * step, from,
+			(struct cw_axis){ run, { step, plan->x.axis->step[CW_SRC] } },
+			(struct cw_axis){ rows->count, { rows->dst_pitch, rows->src_pitch } },
+			plan->unit[CW_SRC]);
+	}
+}
+
+/* Put @rows in order; the units in their destination are @step apart. */
+static inline void arrange(struct worker *worker, const struct cw_block *block,
+			   struct cw_rows *rows, int64_t step)
+{
+	const struct cw_plan *plan = worker->plan;
+
+	if (plan->method == CW_TRANSPOSE) {
+		plan->kernels->transpose(rows->dst, rows->src, worker->next_row, block->nx,
+					 rows->count, step);
+	} else if (plan->method == CW_SHUFFLE) {
+		rows->src += block->x.at[CW_SRC];
+		plan->kernels->shuffle(rows, &plan->pattern);
+	} else {
+		move_units(plan, block, rows, step);
+	}
+}
+
+/* Disposing of a strip */
+
+static inline void pull(struct worker *worker, int64_t bytes)
+{
+	if (worker->flow)
+		worker->plan->kernels->pull(&worker->flow->pacer, bytes);
+}
+
+static void write_rows(struct worker *worker, const struct cw_rows *rows, int64_t y)
+{
+	const struct cw_plan *plan = worker->plan;
+	int64_t unit = plan->unit[CW_DST];
+
+	if (plan->stream) {
+		plan->kernels->stream(rows, worker->flow, y * plan->split, plan->split);
+	} else if (plan->dense && worker->flow) {
+		plan->kernels->store(rows, worker->flow);
+	} else {
+		unit = plan->dense ? rows->bytes : unit;
+		pull(worker, rows->bytes * rows->count);
+		move_rectangle(
+			plan, rows->dst, rows->src,
+			(struct cw_axis){ rows->bytes / unit,
+					  { plan->x.axis->step[CW_DST], unit } },
+			(struct cw_axis){ rows->count, { rows->dst_pitch, rows->src_pitch } },
+			unit);
+	}
+}
+
+/* Convert or compare one row of @units, a piece at a time. */
+static void act_on_row(struct worker *worker, char *dst, const char *src, int64_t units, int64_t y,
+		       int64_t index)
+{
+	const struct cw_plan *plan = worker->plan;
+	const struct cw_action *action = &plan->action;
+	int64_t unit = plan->unit[CW_DST], step = plan->x.axis->step[CW_DST];
+	bool in_place = plan->dense && !plan->stream;
+	int64_t most = in_place && !worker->flow ? units : plan->piece_units;
+
+	for (int64_t done = 0, n; done < units; done += n) {
+		const char *from = src + done * plan->unit[CW_SRC];
+		char *at = dst + done * step, *dense = in_place ? at : worker->piece;
+
+		n = MIN(most, units - done);
+		if (in_place || action->sink)
+			pull(worker, n * unit);
+		if (action->sink) {
+			if (!in_place)
+				move_rectangle(plan, dense, at,
+					       (struct cw_axis){ n, { unit, step } },
+					       (struct cw_axis){ .n = 1 }, unit);
+			action->sink(action->arg, worker->seat, dense, from,
+				     n * plan->unit_elements, index + done * plan->unit_elements);
+			continue;
+		}
+		plan->kernels->convert(dense, from, n * plan->unit_elements, action->conversion);
+		if (!in_place)
+			write_rows(worker, &(struct cw_rows){ at, dense, 0, 0, n * unit, 1 }, y);
+	}
+}
+
+/* @rows are in the destination's order, each of @units, and the first is row @y of its block. */
+static inline __attribute__((always_inline)) void
+dispose(struct worker *worker, struct cw_rows rows, int64_t units, int64_t y, int64_t index)
+{
+	const struct cw_plan *plan = worker->plan;
+
+	if (plan->joined && rows.src_pitch == rows.bytes) {
+		units *= rows.count;
+		rows.bytes *= rows.count;
+		rows.count = 1;
+	}
+	if (!plan->action.conversion && !plan->action.sink) {
+		write_rows(worker,
+			   &(struct cw_rows){ rows.dst, rows.src, rows.dst_pitch, rows.src_pitch,
+					      rows.bytes, rows.count },
+			   y);
+		return;
+	}
+	for (int64_t i = 0; i < rows.count; i++)
+		act_on_row(worker, rows.dst + i * rows.dst_pitch, rows.src + i * rows.src_pitch,
+			   units, y + i, index + i * plan->y.axis->step[CW_INDEX]);
+}
+
+/* The part of a block at one place along z. */
+static void run_plane(struct worker *worker, const struct cw_block *block, int64_t z)
+{
+	const struct cw_plan *plan = worker->plan;
+	const int64_t *y_step = plan->y.axis->step, *z_step = plan->z.axis->step;
+	const int64_t bytes = block->nx * plan->unit[CW_SRC];
+	char *dst = block->dst + z * z_step[CW_DST];
+	const char *src = block->gathered ? block->gathered : block->src + z * z_step[CW_SRC];
+	struct cw_cursor y = block->y;
+
+	for (int64_t done = 0; done < block->ny;) {
+		int64_t end =
+			MIN(done + plan->y.strip - (done || block->gathered ? 0 : block->lead),
+			    block->ny);
+		struct cw_rows rows = { worker->stage, src + done * y_step[CW_SRC],
+					bytes,	       y_step[CW_SRC],
+					bytes,	       end - done };
+
+		if (plan->method == CW_AS_IS) {
+			rows.src += block->x.at[CW_SRC];
+		} else if (plan->staged) {
+			arrange(worker, block, &rows, plan->unit[CW_SRC]);
+			rows.src = worker->stage;
+			rows.src_pitch = bytes;
+		} else {
+			rows.dst = dst + y.at[CW_DST] + done * y_step[CW_DST];
+			rows.dst_pitch = y_step[CW_DST];
+			pull(worker, bytes * rows.count);
+			arrange(worker, block, &rows, plan->x.axis->step[CW_DST]);
+			done = end;
+		}
+		for (int64_t run = 0; done < end; done += run) {
+			int64_t index = block->index + z * z_step[CW_INDEX] + y.at[CW_INDEX];
+
+			rows.src += run * rows.src_pitch;
+			rows.dst = dst + y.at[CW_DST];
+			rows.dst_pitch = y_step[CW_DST];
+			rows.count = run = cw_advance(&y, &plan->y, end - done);
+			dispose(worker, rows, block->nx, done, index);
+		}
+	}
+}
+
+/* A block that is wider than a strip is used up from the left. */
+static void run_block(struct worker *worker, struct cw_block *block)
+{
+	const struct cw_group *x = &worker->plan->x;
+	int64_t left = block->nx;
+
+	if (worker->plan->method == CW_TRANSPOSE)
+		list_rows(worker, block);
+	worker->next_row = worker->row;
+	for (;;) {
+		int64_t width = x->strip - (block->x0 ? 0 : x->lead);
+
+		block->nx = left > width + x->slack ? width : left;
+		for (int64_t z = 0; z < block->nz; z++)
+			run_plane(worker, block, z);
+		left -= block->nx;
+		if (!left)
+			return;
+		block->x0 += width;
+		block->dst += width * x->axis->step[CW_DST];
+		block->index += width * x->axis->step[CW_INDEX];
+		if (worker->plan->method == CW_TRANSPOSE)
+			worker->next_row += width;
+		else
+			cw_seek(&block->x, x, block->x0);
+	}
+}
+
+static void run_blocks(void *arg, int seat, int64_t first, int64_t end)
+{
+	const struct job *job = arg;
+	const struct cw_plan *plan = &job->plan;
+	int64_t tails = plan->split ? cw_group_most(&plan->y) : 1;
+	struct cw_block blocks[2];
+	struct worker worker;
+
+	worker.plan = plan;
+	worker.flow = job->memory ? (struct cw_flow *)(job->memory + seat * job->seat_bytes) : NULL;
+	worker.seat = seat;
+	if (worker.flow && plan->stream)
+		memset(worker.flow->tail_end, 0, tails * sizeof(char *));
+	cw_block_locate(&blocks[first & 1], plan, first);
+	for (int64_t number = first; number < end; number++) {
+		struct cw_block *block = &blocks[number & 1],
+				*next = number + 1 < end ? &blocks[~number & 1] : NULL;
+
+		if (next)
+			cw_block_locate(next, plan, number + 1);
+		if (worker.flow)
+			cw_block_fetch(next, plan, worker.flow,
+				       (char *)(worker.flow + 1) + (number & 1) * job->room,
+				       block->nx * block->ny * block->nz * plan->unit[CW_DST]);
+		run_block(&worker, block);
+	}
+	if (plan->stream)
+		plan->kernels->finish(worker.flow, tails);
+}
+
+void cw_run(const struct cw_layout *layout, const struct cw_action *action, int seats)
+{
+	struct job job;
+	struct cw_plan *plan = &job.plan;
+
+	cw_plan_init(plan, layout, action);
+	/* Long runs are left to the processor's own prefetching, unless they are streamed. */
+	job.memory = NULL;
+	job.room = cw_group_most(&plan->x) * plan->gather_pitch;
+	job.seat_bytes = (int64_t)sizeof(struct cw_flow) + 2 * job.room;
+	if (plan->stream || (cw_layout_bytes(layout) >= cw_tuning()->flow_from &&
+			     (plan->method != CW_AS_IS || plan->x.blocks == 1)))
+		job.memory = aligned_alloc(CW_LINE, seats * job.seat_bytes);
+	/* Without that memory it is only slower. */
+	plan->stream &= job.memory != NULL;
+	cw_pool_run(run_blocks, &job,
+		    plan->x.blocks * plan->y.blocks * plan->z.blocks * plan->outer.n, seats);
+	free(job.memory);
+}

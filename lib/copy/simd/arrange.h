@@ -1,0 +1,348 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* The kernels that change the order of units. */
+#ifndef CW_COPY_SIMD_ARRANGE_H
+#define CW_COPY_SIMD_ARRANGE_H
+
+#include "copy/simd/types.h"
+
+/* One move of @width bytes if @exact, else two that overlap; a loop if @width is 0. */
+INLINE void move_unit(char *to, const char *from, int64_t unit, int width, bool exact)
+{
+	if (!width) {
+		for (int64_t i = 0; i < unit - VECTOR; i += VECTOR)
+			store(to + i, load(from + i));
+		store(to + unit - VECTOR, load(from + unit - VECTOR));
+		return;
+	}
+	memcpy(to, from, width);
+	if (!exact)
+		memcpy(to + unit - width, from + unit - width, width);
+}
+
+INLINE void move_as(char *dst, const char *src, const struct cw_axis *axis, int ndim, int64_t unit,
+		    int width, bool exact)
+{
+	const int64_t n = axis[0].n, dst_step = axis[0].step[CW_DST],
+		      src_step = axis[0].step[CW_SRC];
+	const int64_t rows = axis[1].n, dst_pitch = axis[1].step[CW_DST],
+		      src_pitch = axis[1].step[CW_SRC];
+	int64_t index[COW_MAX_DIMS + 1];
+	int k, started = 2;
+
+	do {
+		for (int64_t row = 0; row < rows; row++) {
+			char *to = dst + row * dst_pitch;
+			const char *from = src + row * src_pitch;
+
+			for (int64_t i = 0; i < n; i++)
+				move_unit(to + i * dst_step, from + i * src_step, unit, width,
+					  exact);
+		}
+		for (k = 2; k < ndim; k++) {
+			int64_t by;
+
+			if (k == started)
+				index[started++] = 0;
+			by = index[k] + 1 < axis[k].n ? 1 : -index[k];
+			index[k] += by;
+			dst += by * axis[k].step[CW_DST];
+			src += by * axis[k].step[CW_SRC];
+			if (by > 0)
+				break;
+		}
+	} while (k < ndim);
+}
+
+/* Rows that each repeat one unit of 1, 2, 4 or 8 bytes. */
+KERNEL void fill(char *dst, const char *src, const struct cw_axis *axis, int64_t unit)
+{
+	int64_t bytes = axis[0].n * unit;
+
+	for (int64_t row = 0; row < axis[1].n; row++) {
+		char *to = dst + row * axis[1].step[CW_DST], word[8];
+		const char *from = src + row * axis[1].step[CW_SRC];
+		long long all;
+
+		UNROLL
+		for (int i = 0; i < 8; i++)
+			word[i] = from[i & (unit - 1)];
+		memcpy(&all, word, sizeof(all));
+		for (int64_t i = 0; i < bytes; i += VECTOR)
+			store(to + MIN(i, bytes - VECTOR), (vec){ 0 } + all);
+	}
+}
+
+KERNEL void move(char *dst, const char *src, const struct cw_axis *axis, int ndim, int64_t unit)
+{
+	if (!axis->step[CW_SRC] && ndim == 2 && axis->step[CW_DST] == unit && !(8 % unit) &&
+	    axis->n * unit >= VECTOR)
+		fill(dst, src, axis, unit);
+	else if (unit == 4)
+		move_as(dst, src, axis, ndim, unit, 4, true);
+	else if (unit == 8)
+		move_as(dst, src, axis, ndim, unit, 8, true);
+	else if (unit == 2)
+		move_as(dst, src, axis, ndim, unit, 2, true);
+	else if (unit == 1)
+		move_as(dst, src, axis, ndim, unit, 1, true);
+	else if (unit == 3)
+		move_as(dst, src, axis, ndim, unit, 2, false);
+	else if (unit < 8)
+		move_as(dst, src, axis, ndim, unit, 4, false);
+	else if (unit <= 16)
+		move_as(dst, src, axis, ndim, unit, 8, false);
+	else if (unit <= 32)
+		move_as(dst, src, axis, ndim, unit, 16, false);
+	else if (VECTOR > 32 && unit < VECTOR)
+		move_as(dst, src, axis, ndim, unit, 32, false);
+	else
+		move_as(dst, src, axis, ndim, unit, 0, false);
+}
+
+/* Transpose within each lane: as many perfect shuffles as the number of rows has bits. */
+INLINE void transpose_units(vec *rows, int unit)
+{
+	const int count = 16 / unit;
+
+	UNROLL
+	for (int round = 1; round < count; round *= 2) {
+		vec mixed[16];
+
+		UNROLL
+		for (int i = 0; i < count / 2; i++)
+			interleave(rows[i], rows[i + count / 2], unit, &mixed[2 * i],
+				   &mixed[2 * i + 1]);
+		UNROLL
+		for (int i = 0; i < count; i++)
+			rows[i] = mixed[i];
+	}
+}
+
+/* A square of units whose side is one vector, once each unit is padded to a power of two. */
+struct tile {
+	char *to;
+	int64_t pitch;
+	const char *src;
+	const int64_t *row;
+	int64_t read; /* bytes that each of the source's rows has left */
+	/* For units that need padding: the bytes to write to each row, and the lookups. */
+	int64_t write;
+	vec pad, unpad;
+};
+
+/* The rows that end up in one lane. */
+INLINE void load_band(vec *band, const struct tile *tile, int lane, int unit, bool pads)
+{
+	const int count = 16 / unit;
+	const int64_t *row = tile->row + lane * count;
+	vec rows[16];
+
+	if (cw_likely(tile->read >= VECTOR)) {
+		UNROLL
+		for (int i = 0; i < count; i++)
+			rows[i] = load(tile->src + row[i]);
+	} else {
+		UNROLL
+		for (int i = 0; i < count; i++)
+			rows[i] = load_part(tile->src + row[i], tile->read);
+	}
+	UNROLL
+	for (int i = 0; i < count; i++)
+		rows[i] = pads ? look_up(rows[i], tile->pad) : rows[i];
+	transpose_units(rows, unit);
+	UNROLL
+	for (int i = 0; i < count; i++)
+		band[i] = rows[i];
+}
+
+INLINE void store_lanes(const struct tile *tile, vec bands[LANES][16], int i, int unit, bool pads)
+{
+	vec rows[LANES];
+
+	UNROLL
+	for (int lane = 0; lane < LANES; lane++)
+		rows[lane] = bands[lane][i];
+	transpose_lanes(rows);
+	UNROLL
+	for (int lane = 0; lane < LANES; lane++) {
+		char *to = tile->to + (lane * (16 / unit) + i) * tile->pitch;
+
+		if (pads)
+			store_part(to, look_up(rows[lane], tile->unpad), tile->write);
+		else
+			store(to, rows[lane]);
+	}
+}
+
+/* With small units it exceeds the registers, and unrolling gains nothing. */
+INLINE void transpose_tile(const struct tile *tile, int unit, bool pads)
+{
+	const int count = 16 / unit;
+	vec bands[LANES][16];
+
+	if (unit < 4) {
+		for (int lane = 0; lane < LANES; lane++)
+			load_band(bands[lane], tile, lane, unit, pads);
+		for (int i = 0; i < count; i++)
+			store_lanes(tile, bands, i, unit, pads);
+		return;
+	}
+	UNROLL
+	for (int lane = 0; lane < LANES; lane++)
+		load_band(bands[lane], tile, lane, unit, pads);
+	UNROLL
+	for (int i = 0; i < count; i++)
+		store_lanes(tile, bands, i, unit, pads);
+}
+
+/* What is left of @n after whole tiles, if it is too little to be worth another. */
+INLINE int64_t sliver(int64_t n, int unit)
+{
+	int64_t rest = n % (VECTOR / unit);
+
+	return rest <= MIN(VECTOR / 4 / unit, 6) ? rest : 0;
+}
+
+/*
+ * A row's last tile may be too wide, and then runs over into the next row. So it comes first, and
+ * if the rows are shorter than a vector it is stored row by row from the top.
+ */
+INLINE void transpose_as(char *stage, const char *src, const int64_t *row, int64_t nx, int64_t ny,
+			 int unit)
+{
+	const int64_t side = VECTOR / unit, pitch = nx * unit;
+	const int64_t width = nx - sliver(nx, unit), height = ny - sliver(ny, unit);
+	vec narrow_tile[VECTOR];
+
+	for (int64_t y = 0; y < height; y += side) {
+		for (int64_t x = (width + side - 1) / side * side - side; x >= 0; x -= side) {
+			char *to = stage + y * pitch + x * unit;
+			const struct tile tile = { nx < side ? (char *)narrow_tile : to,
+						   nx < side ? VECTOR : pitch, src + y * unit,
+						   row + x, (ny - y) * unit };
+
+			transpose_tile(&tile, unit, false);
+			for (int64_t i = 0; nx < side && i < side; i++)
+				store(to + i * pitch, narrow_tile[i]);
+		}
+	}
+	for (int64_t x = width; x < nx; x++) {
+		const char *from = src + row[x];
+
+		for (int64_t y = 0; y < height; y++)
+			memcpy(stage + y * pitch + x * unit, from + y * unit, unit);
+	}
+	for (int64_t y = height; y < ny; y++)
+		for (int64_t x = 0; x < nx; x++)
+			memcpy(stage + y * pitch + x * unit, src + row[x] + y * unit, unit);
+}
+
+/* Units of @size bytes, such as pixels, as if they had @unit. */
+INLINE void transpose_padded(char *stage, const char *src, const int64_t *row, int64_t nx,
+			     int64_t ny, int64_t size, int unit)
+{
+	const int64_t side = VECTOR / unit;
+	struct tile tile = { .pitch = nx * size };
+	uint8_t pad[VECTOR], unpad[VECTOR];
+
+	for (int i = 0; i < VECTOR; i++) {
+		pad[i] = (uint8_t)(i / unit * size + i % unit);
+		unpad[i] = (uint8_t)(i + (i * (4096 / (int)size + 1) >> 12) * (unit - size));
+	}
+	tile.pad = load(pad);
+	tile.unpad = load(unpad);
+	for (int64_t y = 0; y < ny; y += side) {
+		tile.src = src + y * size;
+		tile.read = (ny - y) * size;
+		for (int64_t x = 0; x < nx; x += side) {
+			tile.to = stage + y * tile.pitch + x * size;
+			tile.row = row + x;
+			tile.write = MIN(nx - x, side) * size;
+			transpose_tile(&tile, unit, true);
+		}
+	}
+}
+
+KERNEL void transpose(char *stage, const char *src, const int64_t *row, int64_t nx, int64_t ny,
+		      int64_t unit)
+{
+	if (unit == 1)
+		transpose_as(stage, src, row, nx, ny, 1);
+	else if (unit == 2)
+		transpose_as(stage, src, row, nx, ny, 2);
+	else if (unit == 4)
+		transpose_as(stage, src, row, nx, ny, 4);
+	else if (unit == 8)
+		transpose_as(stage, src, row, nx, ny, 8);
+	else if (unit == 16 || WINDOW < CW_LINE)
+		transpose_as(stage, src, row, nx, ny, 16);
+	else if (unit == 3)
+		transpose_padded(stage, src, row, nx, ny, 3, 4);
+	else if (unit < 8)
+		transpose_padded(stage, src, row, nx, ny, unit, 8);
+	else
+		transpose_padded(stage, src, row, nx, ny, unit, 16);
+}
+
+INLINE void shuffle_vector(char *to, const char *from, const int64_t *window, const vec *indices,
+			   int terms, bool adds)
+{
+	vec sum = adds ? load(to) : (vec){ 0 };
+
+	UNROLL
+	for (int t = 0; t < terms; t++)
+		sum |= look_up(load_window(from + window[t]), indices[t]);
+	store(to, sum);
+}
+
+/*
+ * One vector of every period, from @terms terms that stay in registers, and from what is there
+ * already if @adds. A row's last period starts at cell @last, and so may repeat some cells.
+ */
+INLINE void shuffle_as(const struct cw_rows *rows, const struct cw_pattern *pattern, int64_t last,
+		       int offset, int first, int terms, bool adds)
+{
+	const int64_t dst_step = pattern->period * pattern->cell, dst_last = last * pattern->cell;
+	const int64_t src_step = pattern->period * pattern->src_step,
+		      src_last = last * pattern->src_step;
+	int64_t window[4];
+	vec indices[4];
+
+	UNROLL
+	for (int t = 0; t < terms; t++) {
+		window[t] = pattern->window[first + t];
+		indices[t] = load(pattern->lookup + (first + t) * VECTOR);
+	}
+	for (int64_t row = 0; row < rows->count; row++) {
+		char *dst = rows->dst + row * rows->dst_pitch + offset;
+		const char *src = rows->src + row * rows->src_pitch, *from = src;
+
+		for (char *to = dst; to < dst + dst_last; to += dst_step, from += src_step)
+			shuffle_vector(to, from, window, indices, terms, adds);
+		shuffle_vector(dst + dst_last, src + src_last, window, indices, terms, adds);
+	}
+}
+
+KERNEL void shuffle(const struct cw_rows *rows, const struct cw_pattern *pattern)
+{
+	int64_t last = rows->bytes / pattern->cell - pattern->period;
+
+	for (int v = 0, first = 0; v < pattern->vectors; v++) {
+		int offset = pattern->vector[v].offset, terms = pattern->vector[v].terms;
+		int odd = (terms - 1) % 4 + 1;
+
+		if (odd == 1)
+			shuffle_as(rows, pattern, last, offset, first, 1, false);
+		else if (odd == 2)
+			shuffle_as(rows, pattern, last, offset, first, 2, false);
+		else if (odd == 3)
+			shuffle_as(rows, pattern, last, offset, first, 3, false);
+		else
+			shuffle_as(rows, pattern, last, offset, first, 4, false);
+		for (int t = odd; t < terms; t += 4)
+			shuffle_as(rows, pattern, last, offset, first + t, 4, true);
+		first += terms;
+	}
+}
+
+#endif

@@ -1,0 +1,127 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* The public copy and conversion: overlap, and the cases that need no plan. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "copy/copy.h"
+#include "copy/plan.h"
+#include "copy/pool.h"
+#include "os/error.h"
+#include "os/memory.h"
+
+static bool starts_with_run(const struct cw_layout *layout)
+{
+	return layout->axis[0].step[CW_DST] == layout->elem[CW_DST] &&
+	       layout->axis[0].step[CW_SRC] == layout->elem[CW_SRC];
+}
+
+/* So few units that the order does not matter, only the length of the inner loop. */
+static void copy_few(const struct cw_kernels *kernels, struct cw_layout *layout)
+{
+	bool run = starts_with_run(layout);
+	struct cw_axis *axis = layout->axis + run, first = *axis;
+	int ndim = layout->ndim - run, longest = 0;
+
+	for (int i = 1; i < ndim; i++)
+		longest = axis[i].n > axis[longest].n ? i : longest;
+	if (longest) {
+		axis[0] = axis[longest];
+		axis[longest] = first;
+	}
+	if (ndim == 1)
+		axis[ndim++] = (struct cw_axis){ .n = 1 };
+	kernels->move(layout->at[CW_DST], layout->at[CW_SRC], axis, ndim,
+		      layout->elem[CW_DST] * (run ? layout->axis[0].n : 1));
+}
+
+static void copy_apart(struct cw_layout *layout, const struct cw_conversion *conversion)
+{
+	const struct cw_tuning *tuning = cw_tuning();
+	int64_t bytes = cw_layout_bytes(layout),
+		run = starts_with_run(layout) ? layout->axis[0].n : 1;
+
+	if (!conversion && run == layout->count)
+		cw_copy(layout->at[CW_DST], layout->at[CW_SRC], bytes);
+	else if (!conversion && bytes < tuning->flow_from &&
+		 layout->count < tuning->plan_from * run)
+		copy_few(tuning->kernels, layout);
+	else
+		cw_run(layout, &(struct cw_action){ .conversion = conversion },
+		       cw_pool_seats(bytes));
+}
+
+static int copy_through_temporary(struct cw_layout *layout, const struct cw_conversion *conversion)
+{
+	struct cw_layout gather = *layout;
+	int64_t step = layout->elem[CW_SRC];
+	char *temporary = cw_os_calloc(layout->count, step);
+
+	if (!temporary)
+		return cw_fail(ENOMEM, "copy between overlapping operands: %s", cow_last_error());
+	gather.elem[CW_DST] = step;
+	gather.at[CW_DST] = layout->at[CW_SRC] = temporary;
+	for (int i = 0; i < layout->ndim; step *= layout->axis[i++].n)
+		gather.axis[i].step[CW_DST] = layout->axis[i].step[CW_SRC] = step;
+	cw_layout_merge(&gather);
+	cw_layout_merge(layout);
+	copy_apart(&gather, NULL);
+	copy_apart(layout, conversion);
+	free(temporary);
+	return 0;
+}
+
+static int copy(const struct cw_operand operands[2], const int64_t *shape, int ndim,
+		const struct cw_conversion *conversion)
+{
+	struct cw_layout layout;
+	int err = cw_layout_init(&layout, conversion ? "convert" : "copy", operands, shape, ndim,
+				 true);
+
+	if (err || !layout.count)
+		return err;
+	if (layout.high[CW_DST] <= layout.low[CW_SRC] || layout.high[CW_SRC] <= layout.low[CW_DST])
+		copy_apart(&layout, conversion);
+	else if (!conversion && layout.ndim == 1 && starts_with_run(&layout))
+		memmove(layout.at[CW_DST], layout.at[CW_SRC], cw_layout_bytes(&layout));
+	else
+		return copy_through_temporary(&layout, conversion);
+	return 0;
+}
+
+int cow_copy_strided(void *dst, const int64_t *dst_strides, const void *src,
+		     const int64_t *src_strides, const int64_t *shape, int ndim, size_t elem_size)
+{
+	const struct cw_operand operands[] = { { dst, dst_strides, elem_size },
+					       { src, src_strides, elem_size } };
+
+	if (!elem_size)
+		return cw_fail(EINVAL, "copy: the element size is 0");
+	return copy(operands, shape, ndim, NULL);
+}
+
+static bool is_wide_float(enum cow_dtype dtype)
+{
+	return dtype >= COW_FLOAT16 && dtype <= COW_FLOAT64;
+}
+
+int cow_convert_strided(void *dst, const int64_t *dst_strides, enum cow_dtype dst_dtype,
+			const void *src, const int64_t *src_strides, enum cow_dtype src_dtype,
+			const int64_t *shape, int ndim, double scale)
+{
+	const struct cw_operand operands[] = { { dst, dst_strides, cow_dtype_size(dst_dtype) },
+					       { src, src_strides, cow_dtype_size(src_dtype) } };
+
+	if (!operands[CW_DST].elem || !operands[CW_SRC].elem)
+		return cw_fail(EINVAL, "convert: %d is no dtype",
+			       operands[CW_DST].elem ? src_dtype : dst_dtype);
+	if (dst_dtype == src_dtype && scale == 1)
+		return copy(operands, shape, ndim, NULL);
+	if (!is_wide_float(dst_dtype) || !(is_wide_float(src_dtype) || src_dtype == COW_UINT8))
+		return cw_fail(
+			ENOTSUP,
+			"convert %s to %s%s: only float16, bfloat16, float32 and float64 can be "
+			"made, from each other and from uint8",
+			cow_dtype_name(src_dtype), cow_dtype_name(dst_dtype),
+			scale == 1 ? "" : " with a scale");
+	return copy(operands, shape, ndim, &(struct cw_conversion){ dst_dtype, src_dtype, scale });
+}

@@ -16,8 +16,9 @@ struct worker {
 	const struct cw_plan *plan;
 	struct cw_flow *flow;
 	int seat;
+	int64_t even_rows; /* how many the table has, if their steps are even */
 	const int64_t *next_row;
-	int64_t row[CW_TILE_ROWS + 2 * CW_LINE]; /* where a block's rows lie in the source */
+	int64_t row[CW_TILE_ROWS + 2 * CW_LINE]; /* offsets of a block's rows in the source */
 	_Alignas(CW_LINE) char stage[CW_STAGE + CW_LINE];
 	_Alignas(CW_LINE) char piece[8 * CW_SHORT_RUN]; /* a cell of bytes, as float64 */
 };
@@ -35,23 +36,25 @@ static inline __attribute__((always_inline)) void move_rectangle(const struct cw
 	plan->kernels->move(dst, src, (struct cw_axis[]){ swap ? y : x, swap ? x : y }, 2, unit);
 }
 
+/* Rows at even steps get the same table as the block before, as a rule. */
 static void list_rows(struct worker *worker, const struct cw_block *block)
 {
-	const struct cw_group *group = &worker->plan->x;
+	const struct cw_plan *plan = worker->plan;
+	int64_t step = block->gathered ? plan->gather_pitch : plan->x.axis->step[CW_SRC], done = 0;
+	bool even = block->gathered || plan->x.ndim == 1;
 	struct cw_cursor x = block->x;
-	int64_t done = 0, step = group->axis->step[CW_SRC];
 
-	for (; block->gathered && done < block->nx; done++)
-		worker->row[done] = done * worker->plan->gather_pitch;
-
+	if (even && worker->even_rows == block->nx && worker->row[1] == step)
+		return;
+	worker->even_rows = even ? block->nx : 0;
 	while (done < block->nx) {
-		int64_t at = x.at[CW_SRC], run = cw_advance(&x, group, block->nx - done);
+		int64_t at = x.at[CW_SRC] - block->x.at[CW_SRC];
+		int64_t run = even ? block->nx : cw_advance(&x, &plan->x, block->nx - done);
 
 		for (int64_t i = 0; i < run; i++)
 			worker->row[done++] = at + i * step;
 	}
-	for (; done & (worker->plan->tile - 1); done++)
-		worker->row[done] = worker->row[0];
+	memset(worker->row + done, 0, plan->tile * sizeof(*worker->row));
 }
 
 static void move_units(const struct cw_plan *plan, const struct cw_block *block,
@@ -78,8 +81,9 @@ static inline void arrange(struct worker *worker, const struct cw_block *block,
 	const struct cw_plan *plan = worker->plan;
 
 	if (plan->method == CW_TRANSPOSE) {
-		plan->kernels->transpose(rows->dst, rows->src, worker->next_row, block->nx,
-					 rows->count, step);
+		plan->kernels->transpose(rows->dst,
+					 rows->src + (block->gathered ? 0 : block->x.at[CW_SRC]),
+					 worker->next_row, block->nx, rows->count, step);
 	} else if (plan->method == CW_SHUFFLE) {
 		rows->src += block->x.at[CW_SRC];
 		plan->kernels->shuffle(rows, &plan->pattern);
@@ -254,6 +258,7 @@ static void run_blocks(void *arg, int seat, int64_t first, int64_t end)
 	worker.plan = plan;
 	worker.flow = job->memory ? (struct cw_flow *)(job->memory + seat * job->seat_bytes) : NULL;
 	worker.seat = seat;
+	worker.even_rows = 0;
 	if (worker.flow && plan->stream)
 		memset(worker.flow->tail_end, 0, tails * sizeof(char *));
 	cw_block_locate(&blocks[first & 1], plan, first);

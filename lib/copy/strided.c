@@ -15,21 +15,32 @@ static bool starts_with_run(const struct cw_layout *layout)
 	       layout->axis[0].step[CW_SRC] == layout->elem[CW_SRC];
 }
 
-/* So few units that the order does not matter, only the length of the inner loop. */
+/* Field by field: a vector load of fields that were just stored singly would stall. */
+static inline void swap_axes(struct cw_axis *a, struct cw_axis *b)
+{
+	const int64_t n = a->n, dst_step = a->step[CW_DST], src_step = a->step[CW_SRC];
+
+	a->n = b->n;
+	a->step[CW_DST] = b->step[CW_DST];
+	a->step[CW_SRC] = b->step[CW_SRC];
+	b->n = n;
+	b->step[CW_DST] = dst_step;
+	b->step[CW_SRC] = src_step;
+}
+
+/* So few units that the order does not matter, only the length of the two inner loops. */
 static void copy_few(const struct cw_kernels *kernels, struct cw_layout *layout)
 {
 	bool run = starts_with_run(layout);
-	struct cw_axis *axis = layout->axis + run, first = *axis;
-	int ndim = layout->ndim - run, longest = 0;
+	struct cw_axis *axis = layout->axis + run;
+	int ndim = layout->ndim - run;
 
-	for (int i = 1; i < ndim; i++)
-		longest = axis[i].n > axis[longest].n ? i : longest;
-	if (longest) {
-		axis[0] = axis[longest];
-		axis[longest] = first;
-	}
 	if (ndim == 1)
 		axis[ndim++] = (struct cw_axis){ .n = 1 };
+	for (int inner = 0; inner < 2; inner++)
+		for (int i = ndim - 1; i > inner; i--)
+			if (axis[i].n > axis[inner].n)
+				swap_axes(&axis[i], &axis[inner]);
 	kernels->move(layout->at[CW_DST], layout->at[CW_SRC], axis, ndim,
 		      layout->elem[CW_DST] * (run ? layout->axis[0].n : 1));
 }

@@ -33,10 +33,16 @@ INLINE void move_as(char *dst, const char *src, const struct cw_axis *axis, int 
 		for (int64_t row = 0; row < rows; row++) {
 			char *to = dst + row * dst_pitch;
 			const char *from = src + row * src_pitch;
+			int64_t left = n;
 
-			for (int64_t i = 0; i < n; i++)
-				move_unit(to + i * dst_step, from + i * src_step, unit, width,
-					  exact);
+			/* Four at a time, where the loop would cost more than the move. */
+			for (; exact && left >= 4; left -= 4) {
+				UNROLL
+				for (int i = 0; i < 4; i++, to += dst_step, from += src_step)
+					move_unit(to, from, unit, width, exact);
+			}
+			for (; left; left--, to += dst_step, from += src_step)
+				move_unit(to, from, unit, width, exact);
 		}
 		for (k = 2; k < ndim; k++) {
 			int64_t by;
@@ -195,12 +201,49 @@ INLINE void transpose_tile(const struct tile *tile, int unit, bool pads)
 		store_lanes(tile, bands, i, unit, pads);
 }
 
-/* What is left of @n after whole tiles, if it is too little to be worth another. */
-INLINE int64_t sliver(int64_t n, int unit)
+/* A tile that is one lane wide. Its rows are stored from the top, each over the last one's excess.
+ */
+INLINE void transpose_narrow(const struct tile *tile, int unit)
 {
-	int64_t rest = n % (VECTOR / unit);
+	const int count = 16 / unit;
+	char *to = tile->to;
+	vec band[16];
 
-	return rest <= MIN(VECTOR / 4 / unit, 6) ? rest : 0;
+	load_band(band, tile, 0, unit, false);
+	UNROLL
+	for (int lane = 0; lane < LANES; lane++) {
+		UNROLL
+		for (int i = 0; i < count; i++, to += tile->pitch)
+			store_lane(to, band[i], lane);
+	}
+}
+
+/* A tile that is one lane high. */
+INLINE void transpose_low(const struct tile *tile, int unit)
+{
+	const int count = 16 / unit;
+	vec rows[16];
+
+	if (tile->read >= 16) {
+		UNROLL
+		for (int i = 0; i < count; i++)
+			rows[i] = load_lanes(tile->src, tile->row + i, count, 16);
+	} else {
+		UNROLL
+		for (int i = 0; i < count; i++)
+			rows[i] = load_lanes(tile->src, tile->row + i, count, tile->read);
+	}
+	transpose_units(rows, unit);
+	UNROLL
+	for (int i = 0; i < count; i++)
+		store(tile->to + i * tile->pitch, rows[i]);
+}
+
+/* How much of @n is done by whole tiles: all, unless what is left over fills half of one at most.
+ */
+INLINE int64_t tiled(int64_t n, int64_t side)
+{
+	return n & ((n & (side - 1)) <= side / 2 ? -side : -1);
 }
 
 /*
@@ -210,31 +253,34 @@ INLINE int64_t sliver(int64_t n, int unit)
 INLINE void transpose_as(char *stage, const char *src, const int64_t *row, int64_t nx, int64_t ny,
 			 int unit)
 {
-	const int64_t side = VECTOR / unit, pitch = nx * unit;
-	const int64_t width = nx - sliver(nx, unit), height = ny - sliver(ny, unit);
-	vec narrow_tile[VECTOR];
+	const int64_t side = VECTOR / unit, lane = 16 / unit, pitch = nx * unit;
+	const int64_t width = tiled(nx, side), height = tiled(ny, side);
+	vec short_rows[VECTOR];
 
 	for (int64_t y = 0; y < height; y += side) {
-		for (int64_t x = (width + side - 1) / side * side - side; x >= 0; x -= side) {
-			char *to = stage + y * pitch + x * unit;
-			const struct tile tile = { nx < side ? (char *)narrow_tile : to,
-						   nx < side ? VECTOR : pitch, src + y * unit,
-						   row + x, (ny - y) * unit };
+		struct tile tile = { .pitch = pitch,
+				     .src = src + y * unit,
+				     .read = (ny - y) * unit };
 
+		for (int64_t x = (nx - 1) & -lane; width < nx && x >= width; x -= lane) {
+			tile.to = stage + y * pitch + x * unit;
+			tile.row = row + x;
+			transpose_narrow(&tile, unit);
+		}
+		tile.pitch = nx < side ? VECTOR : pitch;
+		for (int64_t x = (width - 1) & -side; x >= 0; x -= side) {
+			tile.to = nx < side ? (char *)short_rows : stage + y * pitch + x * unit;
+			tile.row = row + x;
 			transpose_tile(&tile, unit, false);
 			for (int64_t i = 0; nx < side && i < side; i++)
-				store(to + i * pitch, narrow_tile[i]);
+				store(stage + (y + i) * pitch, short_rows[i]);
 		}
 	}
-	for (int64_t x = width; x < nx; x++) {
-		const char *from = src + row[x];
-
-		for (int64_t y = 0; y < height; y++)
-			memcpy(stage + y * pitch + x * unit, from + y * unit, unit);
-	}
-	for (int64_t y = height; y < ny; y++)
-		for (int64_t x = 0; x < nx; x++)
-			memcpy(stage + y * pitch + x * unit, src + row[x] + y * unit, unit);
+	for (int64_t y = height; y < ny; y += lane)
+		for (int64_t x = (nx - 1) & -side; x >= 0; x -= side)
+			transpose_low(&(struct tile){ stage + y * pitch + x * unit, pitch,
+						      src + y * unit, row + x, (ny - y) * unit },
+				      unit);
 }
 
 /* Units of @size bytes, such as pixels, as if they had @unit. */

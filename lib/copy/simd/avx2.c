@@ -43,6 +43,21 @@ INLINE void interleave(vec a, vec b, int unit, vec *low, vec *high)
 			    _mm256_unpackhi_epi64(a, b);
 }
 
+INLINE vec load_lanes(const char *from, const int64_t *row, int step, int64_t bytes)
+{
+	if (bytes >= 16)
+		return _mm256_loadu2_m128i((const void *)(from + row[step]),
+					   (const void *)(from + row[0]));
+	return _mm256_permute2x128_si256(load_part(from + row[0], bytes),
+					 load_part(from + row[step], bytes), 0x20);
+}
+
+INLINE void store_lane(char *to, vec value, int lane)
+{
+	_mm_storeu_si128((void *)to,
+			 lane ? _mm256_extracti128_si256(value, 1) : _mm256_castsi256_si128(value));
+}
+
 INLINE void transpose_lanes(vec rows[LANES])
 {
 	vec low = _mm256_permute2x128_si256(rows[0], rows[1], 0x20);

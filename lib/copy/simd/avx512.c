@@ -61,6 +61,29 @@ INLINE void interleave(vec a, vec b, int unit, vec *low, vec *high)
 			    _mm512_unpackhi_epi64(a, b);
 }
 
+INLINE __m128i load_lane(const char *from, int64_t bytes)
+{
+	return bytes >= 16 ? _mm_loadu_si128((const void *)from) :
+			     _mm_maskz_loadu_epi8(first_bytes(bytes), from);
+}
+
+INLINE vec load_lanes(const char *from, const int64_t *row, int step, int64_t bytes)
+{
+	vec value = _mm512_castsi128_si512(load_lane(from + row[0], bytes));
+
+	value = _mm512_inserti32x4(value, load_lane(from + row[step], bytes), 1);
+	value = _mm512_inserti32x4(value, load_lane(from + row[2 * step], bytes), 2);
+	return _mm512_inserti32x4(value, load_lane(from + row[3 * step], bytes), 3);
+}
+
+INLINE void store_lane(char *to, vec value, int lane)
+{
+	_mm_storeu_si128((void *)to, lane == 0 ? _mm512_castsi512_si128(value) :
+				     lane == 1 ? _mm512_extracti32x4_epi32(value, 1) :
+				     lane == 2 ? _mm512_extracti32x4_epi32(value, 2) :
+						 _mm512_extracti32x4_epi32(value, 3));
+}
+
 INLINE void transpose_lanes(vec rows[LANES])
 {
 	vec a = _mm512_shuffle_i64x2(rows[0], rows[1], 0x44);

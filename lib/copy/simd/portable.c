@@ -58,6 +58,18 @@ INLINE void interleave(vec a, vec b, int unit, vec *low, vec *high)
 	}
 }
 
+INLINE vec load_lanes(const char *from, const int64_t *row, int step, int64_t bytes)
+{
+	(void)step;
+	return bytes >= 16 ? load(from + *row) : load_part(from + *row, bytes);
+}
+
+INLINE void store_lane(char *to, vec value, int lane)
+{
+	(void)lane;
+	store(to, value);
+}
+
 INLINE void transpose_lanes(vec rows[LANES])
 {
 	(void)rows;

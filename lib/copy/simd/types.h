@@ -61,6 +61,9 @@ INLINE bool any(vec value);
 
 /* In each lane, alternate the units of @a and @b: those of the lower halves, and of the upper. */
 INLINE void interleave(vec a, vec b, int unit, vec *low, vec *high);
+/* Lane i from @from + @row[i * @step], of which only @bytes may be read; and lane @lane to @to. */
+INLINE vec load_lanes(const char *from, const int64_t *row, int step, int64_t bytes);
+INLINE void store_lane(char *to, vec value, int lane);
 /* Lane j of vector i changes places with lane i of vector j. */
 INLINE void transpose_lanes(vec rows[LANES]);
 /* WINDOW bytes, repeated to fill a vector; and those of them that @indices name, or zero for 0x80.

@@ -127,7 +127,8 @@ static void want_destination(struct cw_flow *flow, const struct cw_plan *plan,
 {
 	struct cw_cursor y = block->y;
 
-	if (plan->stream && (plan->joined || (block->x0 && block->x0 + block->nx < plan->x.n)))
+	if (plan->long_writes &&
+	    (!plan->stream || plan->joined || (block->x0 && block->x0 + block->nx < plan->x.n)))
 		return;
 	for (int64_t left = block->ny, run; left; left -= run) {
 		const char *at = block->dst + y.at[CW_DST];

@@ -116,9 +116,12 @@ static void find_parts(struct cw_plan *plan, const struct cell *cell)
 }
 
 /* With more terms for a vector, tiles or single moves are faster. Tiles gain from byte masks. */
-static int most_terms(const struct cw_kernels *kernels, int64_t unit)
+static int most_terms(const struct cw_kernels *kernels, int64_t unit, int along)
 {
 	int64_t most = kernels->window < CW_LINE ? 19 - 3 * unit : 8 - unit;
+
+	/* A small matrix would fill its tile badly. */
+	most = along > 1 && unit < 8 ? 16 : most;
 
 	return (int)MIN(kernels->vector / unit, MAX(most, 4));
 }
@@ -130,7 +133,7 @@ bool cw_plan_pattern(struct cw_plan *plan, const struct cw_axis *axis, int along
 	const int room = CW_PATTERN_BYTES / MAX(vector, 32);
 	int64_t unit = plan->unit[CW_SRC], step = labs(axis[along].step[CW_SRC]);
 	int64_t units = axis[along].step[CW_DST] / plan->unit[CW_DST], cell = units * unit;
-	int most = most_terms(plan->kernels, unit), used = 0;
+	int most = most_terms(plan->kernels, unit, along), used = 0;
 	struct cell source;
 	int64_t bytes;
 

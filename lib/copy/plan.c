@@ -179,7 +179,7 @@ static int64_t choose_tile(const struct cw_plan *plan)
 		return 0;
 	for (int64_t padded = 1; padded < unit; padded *= 2)
 		side /= 2;
-	return MIN(plan->x.n, side) * MIN(plan->y.n, side) >= MIN(side, 4) * side ? side : 0;
+	return MIN(plan->x.n, side) * MIN(plan->y.n, side) >= 2 * side ? side : 0;
 }
 
 /* Let a group's blocks start on a line of one side, if all rows lie alike and there are enough. */
@@ -253,8 +253,8 @@ static bool is_batch(const struct cw_plan *plan)
 {
 	int64_t units = plan->x.n * plan->y.n;
 
-	return plan->y.ndim == 1 && units <= 100 && units * plan->unit[CW_SRC] <= STRIP / 2 &&
-	       plan->z.n > plan->y.n;
+	return plan->y.ndim == 1 && units < (choose_tile(plan) ? 32 : 256) &&
+	       units * plan->unit[CW_SRC] <= STRIP / 2 && plan->z.n > plan->y.n;
 }
 
 /* The batch's axis becomes Y. The matrix becomes X if it is one run of the destination. */
@@ -286,6 +286,16 @@ static void count_blocks(struct cw_group *group)
 	group->blocks = MAX(group->n + group->lead - group->slack - 1, 0) / group->block + 1;
 }
 
+static int64_t choose_stack(const struct cw_plan *plan)
+{
+	int64_t row = plan->x.n * plan->unit[CW_SRC];
+
+	if (!plan->tile || !plan->joined || plan->y.ndim > 1 || plan->z.block == 1 ||
+	    !extends_row(plan->z.axis, plan->y.axis) || plan->tile * row > CW_STAGE - STRIP)
+		return 1;
+	return STRIP / (row * plan->y.n);
+}
+
 /*
  * Rows whose distance has many factors of two compete for the same few sets of the second cache,
  * and would push each other out between prefetch and use. Such blocks are copied instead.
@@ -309,7 +319,7 @@ void cw_plan_init(struct cw_plan *plan, const struct cw_layout *layout,
 	const struct cw_tuning *tuning = cw_tuning();
 	struct rest rest;
 	bool across;
-	int64_t run;
+	int64_t run, stream_from;
 
 	rest.ndim = layout->ndim;
 	for (int i = 0; i < layout->ndim; i++)
@@ -359,8 +369,11 @@ void cw_plan_init(struct cw_plan *plan, const struct cw_layout *layout,
 	plan->joined = plan->dense && !plan->split &&
 		       extends_row(plan->y.axis, &plan->x.axis[plan->x.ndim - 1]);
 	run = plan->x.n * plan->unit[CW_DST] * (plan->joined ? plan->y.axis->n : 1);
-	plan->stream = !action->sink && plan->dense && run >= WRITE_RUN &&
-		       layout->count * layout->elem[CW_DST] >= tuning->stream_from;
+	/* Scattered stores are slow in the last cache too, so they give way sooner. */
+	stream_from = across ? tuning->stream_from / 3 : tuning->stream_from;
+	plan->long_writes = !action->sink && plan->dense && run >= WRITE_RUN;
+	plan->stream = plan->long_writes && layout->count * layout->elem[CW_DST] >= stream_from;
+	plan->stack = choose_stack(plan);
 	plan->gather_pitch = choose_gather_pitch(plan);
 	plan->staged = plan->stream || action->conversion || action->sink ||
 		       plan->method == CW_TRANSPOSE || plan->x.ndim > 1 || plan->y.ndim > 1;

@@ -62,18 +62,20 @@ struct cw_plan {
 	const struct cw_kernels *kernels;
 	struct cw_action action;
 	enum cw_method method;
-	bool dense;  /* the units of X are adjacent in the destination */
-	bool split;  /* a row is written in several parts */
-	bool joined; /* the rows adjoin in the destination, along the first axis of Y */
+	bool dense;	  /* the units of X are adjacent in the destination */
+	bool split;	  /* a row is written in several parts */
+	bool joined;	  /* the rows adjoin in the destination, along the first axis of Y */
+	bool long_writes; /* the destination is written in runs of several lines */
 	bool stream;
 	bool staged; /* false if strips can be made in the destination itself */
 	char *at[2];
 	int64_t first_index;
 	int64_t unit[2]; /* bytes */
 	int64_t unit_elements;
-	int64_t piece_units;	 /* converted or compared between two rounds of prefetches */
-	int64_t gather_pitch;	 /* 0 unless each block's source is copied to a buffer beforehand */
-	int64_t tile;		 /* the side of a register tile, in units */
+	int64_t piece_units;  /* converted or compared between two rounds of prefetches */
+	int64_t gather_pitch; /* 0 unless each block's source is copied to a buffer beforehand */
+	int64_t stack; /* how many small planes are transposed before they are written as one row */
+	int64_t tile;  /* the side of a register tile, in units */
 	struct cw_group x, y, z; /* z is the first outer axis */
 	struct cw_group outer;
 	/* A unit's bytes in the source lie in this many ranges. */

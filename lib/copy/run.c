@@ -219,6 +219,26 @@ static void run_plane(struct worker *worker, const struct cw_block *block, int64
 	}
 }
 
+static void run_stacks(struct worker *worker, const struct cw_block *block)
+{
+	const struct cw_plan *plan = worker->plan;
+	const int64_t *step = plan->z.axis->step, unit = plan->unit[CW_SRC],
+		      units = block->nx * block->ny;
+
+	for (int64_t z = 0; z < block->nz; z += plan->stack) {
+		int64_t count = MIN(plan->stack, block->nz - z), bytes = count * units * unit;
+
+		for (int64_t i = 0; i < count; i++)
+			plan->kernels->transpose(worker->stage + i * units * unit,
+						 block->src + (z + i) * step[CW_SRC], worker->row,
+						 block->nx, block->ny, unit);
+		dispose(worker,
+			(struct cw_rows){ block->dst + z * step[CW_DST], worker->stage, 0, 0, bytes,
+					  1 },
+			count * units, 0, block->index + z * step[CW_INDEX]);
+	}
+}
+
 /* A block that is wider than a strip is used up from the left. */
 static void run_block(struct worker *worker, struct cw_block *block)
 {
@@ -227,6 +247,10 @@ static void run_block(struct worker *worker, struct cw_block *block)
 
 	if (worker->plan->method == CW_TRANSPOSE)
 		list_rows(worker, block);
+	if (worker->plan->stack > 1) {
+		run_stacks(worker, block);
+		return;
+	}
 	worker->next_row = worker->row;
 	for (;;) {
 		int64_t width = x->strip - (block->x0 ? 0 : x->lead);

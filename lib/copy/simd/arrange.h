@@ -131,6 +131,9 @@ struct tile {
 	const char *src;
 	const int64_t *row;
 	int64_t read; /* bytes that each of the source's rows has left */
+	/* The tile after this one, to bring into the first cache; or NULL. */
+	const char *next_src;
+	const int64_t *next_row;
 	/* For units that need padding: the bytes to write to each row, and the lookups. */
 	int64_t write;
 	vec pad, unpad;
@@ -143,6 +146,11 @@ INLINE void load_band(vec *band, const struct tile *tile, int lane, int unit, bo
 	const int64_t *row = tile->row + lane * count;
 	vec rows[16];
 
+	if (tile->next_row) {
+		UNROLL
+		for (int i = 0; i < count; i++)
+			__builtin_prefetch(tile->next_src + tile->next_row[lane * count + i]);
+	}
 	if (cw_likely(tile->read >= VECTOR)) {
 		UNROLL
 		for (int i = 0; i < count; i++)
@@ -271,6 +279,9 @@ INLINE void transpose_as(char *stage, const char *src, const int64_t *row, int64
 		for (int64_t x = (width - 1) & -side; x >= 0; x -= side) {
 			tile.to = nx < side ? (char *)short_rows : stage + y * pitch + x * unit;
 			tile.row = row + x;
+			tile.next_row =
+				width <= side ? NULL : row + (((x ? x : width) - 1) & -side);
+			tile.next_src = tile.src + (x ? VECTOR : 2 * VECTOR) - 1;
 			transpose_tile(&tile, unit, false);
 			for (int64_t i = 0; nx < side && i < side; i++)
 				store(stage + (y + i) * pitch, short_rows[i]);

@@ -20,8 +20,7 @@ static void list_cell(struct cell *cell, const struct cw_axis *axis, int ndim, i
 {
 	int64_t count = unit;
 
-	cell->low = 0;
-	cell->high = unit;
+	*cell = (struct cell){ .high = unit };
 	for (int64_t i = 0; i < unit; i++)
 		cell->offset[i] = i;
 	for (int k = 0; k < ndim; count *= axis[k++].n) {

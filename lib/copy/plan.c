@@ -317,11 +317,10 @@ void cw_plan_init(struct cw_plan *plan, const struct cw_layout *layout,
 		  const struct cw_action *action)
 {
 	const struct cw_tuning *tuning = cw_tuning();
-	struct rest rest;
+	struct rest rest = { .ndim = layout->ndim };
 	bool across;
 	int64_t run, stream_from;
 
-	rest.ndim = layout->ndim;
 	for (int i = 0; i < layout->ndim; i++)
 		rest.axis[i] = layout->axis[i];
 	for (int side = 0; side < 2; side++) {

@@ -16,7 +16,7 @@ struct worker {
 	const struct cw_plan *plan;
 	struct cw_flow *flow;
 	int seat;
-	int64_t even_rows; /* how many the table has, if their steps are even */
+	int64_t even_rows, even_step; /* what the table holds, if its steps are even */
 	const int64_t *next_row;
 	int64_t row[CW_TILE_ROWS + 2 * CW_LINE]; /* offsets of a block's rows in the source */
 	_Alignas(CW_LINE) char stage[CW_STAGE + CW_LINE];
@@ -39,20 +39,29 @@ static inline __attribute__((always_inline)) void move_rectangle(const struct cw
 /* Rows at even steps get the same table as the block before, as a rule. */
 static void list_rows(struct worker *worker, const struct cw_block *block)
 {
+	typedef int64_t two __attribute__((vector_size(2 * sizeof(int64_t))));
 	const struct cw_plan *plan = worker->plan;
 	int64_t step = block->gathered ? plan->gather_pitch : plan->x.axis->step[CW_SRC], done = 0;
 	bool even = block->gathered || plan->x.ndim == 1;
 	struct cw_cursor x = block->x;
 
-	if (even && worker->even_rows == block->nx && worker->row[1] == step)
+	if (even && worker->even_rows == block->nx && worker->even_step == step)
 		return;
 	worker->even_rows = even ? block->nx : 0;
+	worker->even_step = step;
 	while (done < block->nx) {
 		int64_t at = x.at[CW_SRC] - block->x.at[CW_SRC];
 		int64_t run = even ? block->nx : cw_advance(&x, &plan->x, block->nx - done);
+		two offsets = { at, at + step };
 
-		for (int64_t i = 0; i < run; i++)
-			worker->row[done++] = at + i * step;
+		/* Four at a time, over the end. */
+		for (int64_t i = 0; i < run; i += 4, offsets += 4 * step) {
+			two more = offsets + 2 * step;
+
+			memcpy(worker->row + done + i, &offsets, sizeof(offsets));
+			memcpy(worker->row + done + i + 2, &more, sizeof(more));
+		}
+		done += run;
 	}
 	memset(worker->row + done, 0, plan->tile * sizeof(*worker->row));
 }
@@ -110,12 +119,13 @@ static void write_rows(struct worker *worker, const struct cw_rows *rows, int64_
 	} else if (plan->dense && worker->flow) {
 		plan->kernels->store(rows, worker->flow);
 	} else {
+		int64_t units = plan->dense ? 1 : rows->bytes / unit;
+
 		unit = plan->dense ? rows->bytes : unit;
 		pull(worker, rows->bytes * rows->count);
 		move_rectangle(
 			plan, rows->dst, rows->src,
-			(struct cw_axis){ rows->bytes / unit,
-					  { plan->x.axis->step[CW_DST], unit } },
+			(struct cw_axis){ units, { plan->x.axis->step[CW_DST], unit } },
 			(struct cw_axis){ rows->count, { rows->dst_pitch, rows->src_pitch } },
 			unit);
 	}
@@ -153,6 +163,26 @@ static void act_on_row(struct worker *worker, char *dst, const char *src, int64_
 	}
 }
 
+/* Short rows that adjoin in the stage are converted several at a time. */
+static void convert_rows(struct worker *worker, const struct cw_rows *rows, int64_t units,
+			 int64_t y)
+{
+	const struct cw_plan *plan = worker->plan;
+	int64_t bytes = units * plan->unit[CW_DST], most = (int64_t)sizeof(worker->piece) / bytes;
+
+	for (int64_t done = 0; done < rows->count; done += most) {
+		int64_t count = MIN(most, rows->count - done);
+
+		plan->kernels->convert(worker->piece, rows->src + done * rows->bytes,
+				       count * units * plan->unit_elements,
+				       plan->action.conversion);
+		write_rows(worker,
+			   &(struct cw_rows){ rows->dst + done * rows->dst_pitch, worker->piece,
+					      rows->dst_pitch, bytes, bytes, count },
+			   y + done);
+	}
+}
+
 /* @rows are in the destination's order, each of @units, and the first is row @y of its block. */
 static inline __attribute__((always_inline)) void
 dispose(struct worker *worker, struct cw_rows rows, int64_t units, int64_t y, int64_t index)
@@ -165,10 +195,12 @@ dispose(struct worker *worker, struct cw_rows rows, int64_t units, int64_t y, in
 		rows.count = 1;
 	}
 	if (!plan->action.conversion && !plan->action.sink) {
-		write_rows(worker,
-			   &(struct cw_rows){ rows.dst, rows.src, rows.dst_pitch, rows.src_pitch,
-					      rows.bytes, rows.count },
-			   y);
+		write_rows(worker, &rows, y);
+		return;
+	}
+	if (plan->action.conversion && rows.count > 1 && rows.src_pitch == rows.bytes &&
+	    units <= plan->piece_units) {
+		convert_rows(worker, &rows, units, y);
 		return;
 	}
 	for (int64_t i = 0; i < rows.count; i++)
@@ -282,7 +314,7 @@ static void run_blocks(void *arg, int seat, int64_t first, int64_t end)
 	worker.plan = plan;
 	worker.flow = job->memory ? (struct cw_flow *)(job->memory + seat * job->seat_bytes) : NULL;
 	worker.seat = seat;
-	worker.even_rows = 0;
+	worker.even_rows = worker.even_step = 0;
 	if (worker.flow && plan->stream)
 		memset(worker.flow->tail_end, 0, tails * sizeof(char *));
 	cw_block_locate(&blocks[first & 1], plan, first);

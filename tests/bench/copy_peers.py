@@ -221,6 +221,7 @@ class Bench:
             report("speed over numpy.allclose", times["numpy"] / times["cowshm"], 8)
         a = a[:2048].copy()
         self.compare("2 x 64 MiB float32, one transposed", a, np.asfortranarray(a))
+        self.compare("2 x 64 MiB float32, every other", a[:, ::2], a.copy()[:, ::2])
 
 
 def report(what, measured, least=0, most=math.inf):

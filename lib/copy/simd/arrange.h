@@ -247,51 +247,41 @@ INLINE void transpose_low(const struct tile *tile, int unit)
 		store(tile->to + i * tile->pitch, rows[i]);
 }
 
-/* How much of @n is done by whole tiles: all, unless what is left over fills half of one at most.
- */
-INLINE int64_t tiled(int64_t n, int64_t side)
-{
-	return n & ((n & (side - 1)) <= side / 2 ? -side : -1);
-}
-
 /*
- * A row's last tile may be too wide, and then runs over into the next row. So it comes first, and
- * if the rows are shorter than a vector it is stored row by row from the top.
+ * Whole tiles, and smaller ones at the edges. A row's last tile may be too wide, and then runs over
+ * into the next row, so it comes first.
  */
 INLINE void transpose_as(char *stage, const char *src, const int64_t *row, int64_t nx, int64_t ny,
 			 int unit)
 {
 	const int64_t side = VECTOR / unit, lane = 16 / unit, pitch = nx * unit;
-	const int64_t width = tiled(nx, side), height = tiled(ny, side);
-	vec short_rows[VECTOR];
+	const int64_t width = nx & -side, height = ny & -side;
 
 	for (int64_t y = 0; y < height; y += side) {
-		struct tile tile = { .pitch = pitch,
-				     .src = src + y * unit,
-				     .read = (ny - y) * unit };
+		struct tile tile = { .pitch = pitch, .src = src + y * unit, .read = VECTOR };
 
 		for (int64_t x = (nx - 1) & -lane; width < nx && x >= width; x -= lane) {
 			tile.to = stage + y * pitch + x * unit;
 			tile.row = row + x;
 			transpose_narrow(&tile, unit);
 		}
-		tile.pitch = nx < side ? VECTOR : pitch;
-		for (int64_t x = (width - 1) & -side; x >= 0; x -= side) {
-			tile.to = nx < side ? (char *)short_rows : stage + y * pitch + x * unit;
+		for (int64_t x = width - side; x >= 0; x -= side) {
+			tile.to = stage + y * pitch + x * unit;
 			tile.row = row + x;
-			tile.next_row =
-				width <= side ? NULL : row + (((x ? x : width) - 1) & -side);
+			tile.next_row = row + (x ? x : width) - side;
 			tile.next_src = tile.src + (x ? VECTOR : 2 * VECTOR) - 1;
 			transpose_tile(&tile, unit, false);
-			for (int64_t i = 0; nx < side && i < side; i++)
-				store(stage + (y + i) * pitch, short_rows[i]);
 		}
 	}
-	for (int64_t y = height; y < ny; y += lane)
+	for (int64_t done = height; done < ny; done += lane) {
+		/* Repeating some rows is cheaper than loading parts of lanes. */
+		int64_t y = MAX(MIN(done, ny - lane), 0);
+
 		for (int64_t x = (nx - 1) & -side; x >= 0; x -= side)
 			transpose_low(&(struct tile){ stage + y * pitch + x * unit, pitch,
 						      src + y * unit, row + x, (ny - y) * unit },
 				      unit);
+	}
 }
 
 /* Units of @size bytes, such as pixels, as if they had @unit. */

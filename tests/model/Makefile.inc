@@ -1,0 +1,9 @@
+# SPDX-License-Identifier: LGPL-2.1-or-later
+# The models use none of the build, so a sanitized one would only repeat them.
+if !SANITIZED
+TESTS += tests/model/verify
+endif
+EXTRA_DIST += tests/model/verify \
+	tests/model/claims.pml tests/model/common.pml tests/model/fold.pml tests/model/fork.pml \
+	tests/model/lock.pml tests/model/names.pml tests/model/pins.pml tests/model/queue.pml \
+	tests/model/region.pml tests/model/sole.pml tests/model/spares.pml tests/model/tickets.pml

@@ -9,6 +9,7 @@ test_cppflags = $(AM_CPPFLAGS) $(CRITERION_CFLAGS) -DCOWSHM_TESTING
 test_libs = tests/libsupport.la $(CRITERION_LIBS)
 EXTRA_DIST += tests/bench/bench.h
 
+include tests/core/Makefile.inc
 include tests/crash/Makefile.inc
 include tests/tensor/Makefile.inc
 include tests/tool/Makefile.inc

@@ -199,7 +199,7 @@ static void sweep_stale(void)
 		for (ssize_t at = 0; at < size;
 		     at += ((struct dirent64 *)(entries + at))->d_reclen) {
 			const char *name = ((struct dirent64 *)(entries + at))->d_name;
-			int fd = cw_os_open(folder, name, O_RDWR | O_NOFOLLOW);
+			int fd = openat(folder, name, O_RDWR | O_NOFOLLOW | O_CLOEXEC);
 			struct entry entry;
 			bool stale;
 

@@ -98,18 +98,10 @@ static void issued_tickets_arrive(struct stage *stage)
 
 SCENARIO(tickets, .setup = offer_ticket, .victim = pass_tickets, .verify = issued_tickets_arrive);
 
-static void publish_seed(cow_region *region, const char *name, uint64_t seed)
-{
-	cow_buf *buf = t_buffer(region, 5000, 0, seed);
-
-	OK(cow_publish(buf, name));
-	cow_release(buf);
-}
-
 static void publish_first(struct stage *stage)
 {
-	publish_seed(stage->region, "replaced", 1);
-	publish_seed(stage->region, "removed", 1);
+	t_publish(stage->region, "replaced", 5000, 1);
+	t_publish(stage->region, "removed", 5000, 1);
 }
 
 static int create_seed_3(cow_region *region, void *unused, cow_buf **out)
@@ -124,7 +116,7 @@ static void change_names(struct stage *stage)
 	cow_buf *buf;
 
 	cow_release(t_lookup(stage->region, "replaced"));
-	publish_seed(stage->region, "replaced", 2);
+	t_publish(stage->region, "replaced", 5000, 2);
 	stage->progress = 1;
 	OK(cow_unpublish(stage->region, "removed"));
 	OK(cow_lookup_or_create(stage->region, "created", create_seed_3, NULL, 0, &buf));

@@ -110,6 +110,14 @@ bool t_holds(const cow_buf *buf, uint64_t seed)
 	return t_filled(cow_data(buf), cow_size(buf), seed);
 }
 
+void t_publish(cow_region *region, const char *name, size_t size, uint64_t seed)
+{
+	cow_buf *buf = t_buffer(region, size, 0, seed);
+
+	OK(cow_publish(buf, name));
+	cow_release(buf);
+}
+
 char *t_mutable(cow_buf *buf)
 {
 	void *data;

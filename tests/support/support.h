@@ -43,6 +43,7 @@ bool t_filled(const void *data, size_t size, uint64_t seed);
 /* A new buffer of such bytes, and whether one still has them. */
 cow_buf *t_buffer(cow_region *region, size_t size, unsigned flags, uint64_t seed);
 bool t_holds(const cow_buf *buf, uint64_t seed);
+void t_publish(cow_region *region, const char *name, size_t size, uint64_t seed);
 char *t_mutable(cow_buf *buf);
 char *t_map(cow_buf *buf);
 cow_buf *t_clone(cow_buf *buf);
@@ -54,7 +55,7 @@ uint64_t t_random(uint64_t *state);
 /* fork(). The child dies with its parent. */
 pid_t t_fork(void);
 /* Run the block that follows in a child, which then exits without cleaning up. */
-#define IN_CHILD(pid) for ((pid) = t_fork(); !(pid); t_exit())
+#define IN_CHILD(pid) for ((pid) = t_fork(); !(pid); (pid) = 1, t_exit())
 _Noreturn void t_exit(void);
 /* Wait for a child, which must exit with 0. */
 void t_join(pid_t pid);

@@ -33,5 +33,11 @@ AS_IF([test -n "$with_sanitizer" && test "$with_sanitizer" != no],
 AC_SUBST([SANITIZE])
 AM_CONDITIONAL([SANITIZED], [test -n "$SANITIZE"])
 
+# A peer of the queue benchmark. It has no pkg-config file, and its version is in its path.
+for dir in /usr/include/iceoryx/v*; do
+	test -d "$dir" && ICEORYX_CFLAGS="-isystem $dir"
+done
+AC_SUBST([ICEORYX_CFLAGS])
+
 AC_CONFIG_FILES([Makefile cowshm.pc:lib/cowshm.pc.in])
 AC_OUTPUT

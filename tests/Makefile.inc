@@ -14,3 +14,5 @@ include tests/crash/Makefile.inc
 include tests/tensor/Makefile.inc
 include tests/tool/Makefile.inc
 include tests/copy/Makefile.inc
+include tests/model/Makefile.inc
+include tests/sync/Makefile.inc

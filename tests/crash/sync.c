@@ -38,7 +38,7 @@ static uint64_t drain(cow_queue *queue, uint64_t tag)
 {
 	for (uint64_t left = t_queue_info(queue).depth; left; left--)
 		t_expect_item(queue, tag++);
-	CHECK(cow_queue_pop(queue, 0, &(cow_buf *){ NULL }, NULL) < 0);
+	CHECK(t_try_pop(queue) < 0);
 	return tag;
 }
 
@@ -62,7 +62,7 @@ static void returned_pushes_arrive(struct stage *stage)
 	CHECK(count == stage->progress || count == stage->progress + 1);
 	CHECK(!info.producers && info.finished + info.died <= 1);
 	if (count)
-		FAILS(cow_queue_pop(queue, 0, &(cow_buf *){ NULL }, NULL), EPIPE, "have gone");
+		FAILS(t_try_pop(queue), EPIPE, "have gone");
 	if (count && stage->progress < ITEMS)
 		EQUAL(info.died, 1);
 	queue_still_works(stage->region);
@@ -95,7 +95,7 @@ static void pop_items(struct stage *stage)
 	cow_queue *queue = t_queue(stage->region, "queue", 0, COW_CONSUMER);
 
 	cw_testing_fail(1);
-	EQUAL(cow_queue_pop(queue, 0, &(cow_buf *){ NULL }, NULL), -ENOMEM);
+	EQUAL(t_try_pop(queue), -ENOMEM);
 	for (int tag = 0; tag < ITEMS; tag++) {
 		t_expect_item(queue, tag);
 		stage->progress = tag + 1;

@@ -3,7 +3,7 @@
 #ifndef TESTS_SYNC_HELPERS_H
 #define TESTS_SYNC_HELPERS_H
 
-#include "os/testing.h"
+#include "region/region.h"
 #include "support/support.h"
 
 /* Long enough to mean that something hangs. */
@@ -26,6 +26,18 @@ static inline struct cow_queue_info t_queue_info(cow_queue *queue)
 	return info;
 }
 
+/* A buffer whose bytes have its tag as their seed. */
+static inline void t_push(cow_queue *queue, cow_region *region, size_t size, uint64_t tag)
+{
+	OK(cow_queue_push(queue, t_buffer(region, size, 0, tag), tag, T_PATIENCE_MS));
+}
+
+/* For a pop that is expected to fail. */
+static inline int t_try_pop(cow_queue *queue)
+{
+	return cow_queue_pop(queue, 0, &(cow_buf *){ NULL }, NULL);
+}
+
 static inline cow_buf *t_pop(cow_queue *queue, uint64_t *tag)
 {
 	cow_buf *buf;
@@ -45,6 +57,23 @@ static inline void t_expect_item(cow_queue *queue, uint64_t expected)
 	cow_release(buf);
 }
 
+/* A set of one node. @max_dead may be T_CLAIMABLE. */
+static inline cow_pending *t_one_node(cow_region *region, const char *name, uint32_t max_pending,
+				      int max_dead)
+{
+	cow_pending_layout *layout;
+	cow_pending *set;
+
+	OK(cow_pending_layout_new(&layout));
+	OK(max_dead < 0 ? cow_pending_layout_add_claimable(layout, max_pending, NULL) :
+			  cow_pending_layout_add(layout, max_pending, max_dead, NULL));
+	OK(cow_pending_create(region, name, layout, &set));
+	cow_pending_layout_free(layout);
+	return set;
+}
+
+#define T_CLAIMABLE (-1)
+
 static inline cow_pending *t_pending(cow_region *region, const char *name)
 {
 	cow_pending *set;
@@ -61,12 +90,24 @@ static inline struct cow_counts t_counts(cow_pending *set, cow_node node)
 	return counts;
 }
 
+#define COUNTS_ARE(counts, PENDING, DEAD, STATE) \
+	(EQUAL((counts).pending, PENDING), EQUAL((counts).dead, DEAD), EQUAL((counts).state, STATE))
+
 static inline enum cow_input_state t_input(cow_pending *set, cow_node node, uint32_t input)
 {
 	enum cow_input_state state;
 
 	OK(cow_pending_input(set, node, input, &state));
 	return state;
+}
+
+/* Until somebody has gone to sleep on @event. */
+static inline void t_await_sleeper(const struct cw_event *event)
+{
+	uint64_t deadline = cw_os_deadline(T_PATIENCE_MS);
+
+	for (unsigned turns = 0; !(cw_load(&event->word) & 1); cw_os_backoff(&turns))
+		CHECK(cw_os_now_ns() < deadline);
 }
 
 #endif

@@ -1,0 +1,26 @@
+# SPDX-License-Identifier: LGPL-2.1-or-later
+dist_doc_DATA += docs/pipelines.md docs/examples/pipeline.c
+
+check_PROGRAMS += tests/sync/sync tests/sync/threads docs/examples/pipeline
+TESTS += tests/sync/sync tests/sync/threads docs/examples/pipeline
+thread_tests += tests/sync/threads
+tests_sync_sync_SOURCES = tests/sync/helpers.h tests/sync/budget.c tests/sync/claims.c \
+	tests/sync/counts.c tests/sync/deaths.c tests/sync/errors.c tests/sync/queue.c
+tests_sync_sync_CPPFLAGS = $(test_cppflags)
+tests_sync_sync_LDADD = $(test_libs)
+tests_sync_threads_CPPFLAGS = $(test_cppflags)
+tests_sync_threads_LDADD = tests/libsupport.la
+docs_examples_pipeline_LDADD = libcowshm.la
+
+EXTRA_PROGRAMS += tests/bench/queue tests/bench/pending
+tests_bench_queue_SOURCES = tests/bench/queue.c tests/bench/queue.h tests/bench/queue_peers.c
+tests_bench_queue_CPPFLAGS = $(AM_CPPFLAGS) $(ICEORYX_CFLAGS)
+tests_bench_queue_LDADD = libcowshm.la -liceoryx_binding_c
+tests_bench_pending_LDADD = libcowshm.la
+benchmarks += bench-queue bench-pending
+
+bench-queue: tests/bench/queue
+	tests/bench/queue
+
+bench-pending: tests/bench/pending
+	tests/bench/pending

@@ -18,3 +18,16 @@ tests_core_core_LDADD = $(test_libs)
 tests_core_threads_SOURCES = tests/core/threads.c
 tests_core_threads_CPPFLAGS = $(test_cppflags)
 tests_core_threads_LDADD = tests/libsupport.la
+
+EXTRA_PROGRAMS += tests/bench/buffers tests/bench/snapshots
+tests_bench_buffers_SOURCES = tests/bench/buffers.c tests/bench/buffers_boost.cpp \
+	tests/bench/memory.h
+tests_bench_buffers_LDADD = libcowshm.la
+tests_bench_snapshots_SOURCES = tests/bench/snapshots.c
+tests_bench_snapshots_LDADD = libcowshm.la
+
+benchmarks += bench-buffers bench-snapshots
+bench-buffers: tests/bench/buffers
+	tests/bench/buffers
+bench-snapshots: tests/bench/snapshots
+	tests/bench/snapshots

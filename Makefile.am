@@ -49,6 +49,7 @@ include lib/buffer/Makefile.inc
 include lib/tensor/Makefile.inc
 include lib/sync/Makefile.inc
 include lib/gpu/Makefile.inc
+include lib/python/Makefile.inc
 include tools/Makefile.inc
 include tests/Makefile.inc
 

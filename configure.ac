@@ -39,5 +39,21 @@ for dir in /usr/include/iceoryx/v*; do
 done
 AC_SUBST([ICEORYX_CFLAGS])
 
+AC_ARG_WITH([python],
+	[AS_HELP_STRING([--with-python=PROGRAM],
+		[build the Python package with this interpreter's headers @<:@python3, if it has any@:>@])])
+AS_CASE([$with_python], ['' | yes], [cow_python=python3], [cow_python=$with_python])
+cow_have_python=no
+AS_IF([test "$with_python" != no && test -z "$SANITIZE"], [
+	AC_MSG_CHECKING([for the headers of Python 3.11 or later])
+	cow_python_include=`"$cow_python" -c 'import sys, sysconfig
+if sys.version_info >= (3, 11): print(sysconfig.get_path("include"))' 2>&AS_MESSAGE_LOG_FD`
+	AS_IF([test -f "$cow_python_include/Python.h"], [cow_have_python=yes])
+	AC_MSG_RESULT([$cow_have_python])
+	AS_IF([test -n "$with_python" && test $cow_have_python = no],
+		[AC_MSG_ERROR([$cow_python is not Python 3.11 or later with its headers])])])
+AC_SUBST([PYTHON_CPPFLAGS], ["-isystem '$cow_python_include'"])
+AM_CONDITIONAL([HAVE_PYTHON], [test $cow_have_python = yes])
+
 AC_CONFIG_FILES([Makefile cowshm.pc:lib/cowshm.pc.in])
 AC_OUTPUT

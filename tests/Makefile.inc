@@ -16,3 +16,4 @@ include tests/tool/Makefile.inc
 include tests/copy/Makefile.inc
 include tests/model/Makefile.inc
 include tests/sync/Makefile.inc
+include tests/python/Makefile.inc

@@ -1,0 +1,56 @@
+# SPDX-License-Identifier: LGPL-2.1-or-later
+# The package is put together in python/ of the build folder, for PYTHONPATH and for the wheel.
+python_modules = \
+	lib/python/_cowshm_run.py \
+	lib/python/cowshm.pth \
+	lib/python/cowshm/__init__.py \
+	lib/python/cowshm/_arrays.py \
+	lib/python/cowshm/_copy.py \
+	lib/python/cowshm/_core.pyi \
+	lib/python/cowshm/_list.py \
+	lib/python/cowshm/_load.py \
+	lib/python/cowshm/_multiprocessing.py \
+	lib/python/cowshm/_pack.py \
+	lib/python/cowshm/_region.py \
+	lib/python/cowshm/_sync.py \
+	lib/python/cowshm/_values.py \
+	lib/python/cowshm/py.typed \
+	lib/python/cowshm/torch/__init__.py \
+	lib/python/cowshm/torch/_broadcast.py \
+	lib/python/cowshm/torch/_loader.py \
+	lib/python/cowshm/torch/_modules.py
+EXTRA_DIST += pyproject.toml lib/python/hatch_build.py $(python_modules)
+dist_doc_DATA += docs/python.md
+
+if HAVE_PYTHON
+EXTRA_PROGRAMS += python/cowshm/_core.abi3.so
+python_cowshm__core_abi3_so_SOURCES = \
+	lib/python/buffer.c \
+	lib/python/contents.c \
+	lib/python/copy.c \
+	lib/python/module.c lib/python/module.h \
+	lib/python/pending.c \
+	lib/python/queue.c \
+	lib/python/region.c
+python_cowshm__core_abi3_so_CPPFLAGS = -I$(srcdir)/include $(PYTHON_CPPFLAGS)
+python_cowshm__core_abi3_so_CFLAGS = $(AM_CFLAGS) -fPIC
+python_cowshm__core_abi3_so_LDADD = -L.libs -lcowshm -lm
+python_cowshm__core_abi3_so_DEPENDENCIES = libcowshm.la
+# A libcowshm that is loaded already, as under the preload, is used; else the copy beside this.
+# DT_RPATH, unlike DT_RUNPATH, also finds what that copy needs.
+python_cowshm__core_abi3_so_LINK = $(CCLD) -shared $(CFLAGS) $(LDFLAGS) \
+	-Wl,--disable-new-dtags,-rpath,'$$ORIGIN' -o $@
+
+python-package: python/cowshm/_core.abi3.so
+	@ln -sf ../../.libs/libcowshm.so.0 python/cowshm/
+	@for file in $(python_modules); do to=$${file#lib/}; \
+		$(MKDIR_P) $${to%/*} && ln -sf '$(abs_srcdir)'/$$file $$to || exit; done
+
+all-local: python-package
+endif
+
+clean-python:
+	rm -rf python
+clean-local: clean-python
+
+.PHONY: python-package clean-python

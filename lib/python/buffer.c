@@ -1,0 +1,219 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* _core.Buffer: a handle. Its buffer protocol gives the pointer of cow_map(). */
+#include "module.h"
+
+struct buffer {
+	struct object object;
+	Py_ssize_t exports;
+	/* The library does not find COW_SHARED buffers by address, so those mapped are listed. */
+	struct buffer *next, **link;
+};
+
+static struct buffer *shared_buffers;
+
+PyObject *cw_buffer_new(int err, cow_buf *const *buf)
+{
+	struct object *self;
+
+	if (err)
+		return cw_raise(err);
+	self = cw_object_new(cw_buffer_type);
+	if (self)
+		self->handle = *buf;
+	else
+		cow_release(*buf);
+	return (PyObject *)self;
+}
+
+void cw_buffer_forget(PyObject *self)
+{
+	struct buffer *buffer = (struct buffer *)self;
+
+	if (buffer->link && (*buffer->link = buffer->next))
+		buffer->next->link = buffer->link;
+	buffer->link = NULL;
+	buffer->object.handle = NULL;
+}
+
+static void buffer_dealloc(PyObject *self)
+{
+	cow_buf *buf = cw_handle_of(self);
+
+	cw_buffer_forget(self);
+	cow_release(buf);
+	cw_object_free(self);
+}
+
+static int buffer_get(PyObject *self, Py_buffer *view, int flags)
+{
+	struct buffer *buffer = (struct buffer *)self;
+	cow_buf *buf = cw_handle_of(self);
+	void *data;
+	int err = cow_map(buf, &data);
+
+	view->obj = NULL;
+	if (err) {
+		cw_raise(err);
+		return -1;
+	}
+	if (cow_flags(buf) & COW_SHARED && !buffer->link) {
+		buffer->link = &shared_buffers;
+		if ((buffer->next = shared_buffers))
+			buffer->next->link = &buffer->next;
+		shared_buffers = buffer;
+	}
+	buffer->exports++;
+	return PyBuffer_FillInfo(view, self, data, cow_size(buf), 0, flags);
+}
+
+static void buffer_put(PyObject *self, Py_buffer *Py_UNUSED(view))
+{
+	((struct buffer *)self)->exports--;
+}
+
+static Py_ssize_t buffer_length(PyObject *self)
+{
+	return cow_size(cw_handle_of(self));
+}
+
+static PyObject *buffer_kind(PyObject *self, void *Py_UNUSED(closure))
+{
+	return PyLong_FromLong(cow_kind_of(cw_handle_of(self)));
+}
+
+static PyObject *buffer_flags(PyObject *self, void *Py_UNUSED(closure))
+{
+	return PyLong_FromLong(cow_flags(cw_handle_of(self)));
+}
+
+static PyObject *buffer_region_name(PyObject *self, void *Py_UNUSED(closure))
+{
+	return PyUnicode_DecodeFSDefault(cow_region_name(cow_region_of(cw_handle_of(self))));
+}
+
+static PyObject *buffer_address(PyObject *self, PyObject *Py_UNUSED(args))
+{
+	return PyLong_FromVoidPtr((void *)cow_data(cw_handle_of(self)));
+}
+
+static PyObject *buffer_mutable_address(PyObject *self, PyObject *Py_UNUSED(args))
+{
+	void *data;
+	int err = cow_mutable_data(cw_handle_of(self), &data);
+
+	return err ? cw_raise(err) : PyLong_FromVoidPtr(data);
+}
+
+static PyObject *buffer_clone(PyObject *self, PyObject *Py_UNUSED(args))
+{
+	cow_buf *clone;
+
+	return cw_buffer_new(cow_clone(cw_handle_of(self), &clone), &clone);
+}
+
+/* It gives the handle away, unless a memoryview still shows it. No ndarray may. */
+static PyObject *buffer_give(PyObject *self, PyObject *number)
+{
+	bool shown = ((struct buffer *)self)->exports;
+	cow_ticket ticket;
+	size_t scope;
+	int err;
+
+	if (!cw_to_size(number, &scope))
+		return NULL;
+	err = (shown ? cow_export : cow_give)(cw_handle_of(self), scope, &ticket);
+	if (err)
+		return cw_raise(err);
+	if (!shown)
+		cw_buffer_forget(self);
+	return PyBytes_FromStringAndSize((const char *)&ticket, sizeof(ticket));
+}
+
+static PyObject *buffer_publish(PyObject *self, PyObject *args)
+{
+	const char *name;
+	int err;
+
+	if (!PyArg_ParseTuple(args, "s", &name))
+		return NULL;
+	UNLOCKED(err = cow_publish(cw_handle_of(self), name));
+	return cw_done(err);
+}
+
+static PyMethodDef methods[] = {
+	{ "address", buffer_address, METH_NOARGS },
+	{ "mutable_address", buffer_mutable_address, METH_NOARGS },
+	{ "clone", buffer_clone, METH_NOARGS },
+	{ "give", buffer_give, METH_O },
+	{ "publish", buffer_publish, METH_VARARGS },
+	{ "describe", cw_buffer_describe, METH_VARARGS },
+	{ "layout", cw_buffer_layout, METH_NOARGS },
+	{ "entries", cw_buffer_entries, METH_NOARGS },
+	{ "unbundle", cw_buffer_unbundle, METH_NOARGS },
+	{ "string", cw_buffer_string, METH_O },
+	{ "string_count", cw_buffer_string_count, METH_NOARGS },
+	{ NULL },
+};
+
+static PyGetSetDef attributes[] = {
+	{ "kind", buffer_kind },
+	{ "flags", buffer_flags },
+	{ "region_name", buffer_region_name },
+	{ NULL },
+};
+
+static PyType_Slot slots[] = {
+	{ Py_tp_dealloc, buffer_dealloc },
+	{ Py_tp_methods, methods },
+	{ Py_tp_getset, attributes },
+	{ Py_sq_length, buffer_length },
+	{ Py_bf_getbuffer, buffer_get },
+	{ Py_bf_releasebuffer, buffer_put },
+	{ 0 },
+};
+
+PyType_Spec cw_buffer_spec = { "cowshm._core.Buffer", sizeof(struct buffer), 0,
+			       FINAL_TYPE | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots };
+
+static int parse_range(PyObject *args, void **address, size_t *size)
+{
+	return PyArg_ParseTuple(args, "O&O&", cw_to_address, address, cw_to_size, size);
+}
+
+static PyObject *slice_at(PyObject *Py_UNUSED(module), PyObject *args)
+{
+	cow_buf *buf;
+	void *address;
+	size_t size;
+	int err;
+
+	if (!parse_range(args, &address, &size))
+		return NULL;
+	if (!cow_mapped_at(address))
+		Py_RETURN_NONE;
+	BULK(size, err = cow_slice_at(address, size, &buf));
+	return err == -ENOENT ? Py_NewRef(Py_None) : cw_buffer_new(err, &buf);
+}
+
+static PyObject *shared_at(PyObject *Py_UNUSED(module), PyObject *args)
+{
+	void *address;
+	size_t size;
+
+	if (!parse_range(args, &address, &size))
+		return NULL;
+	for (struct buffer *buffer = shared_buffers; buffer; buffer = buffer->next) {
+		cow_buf *whole = buffer->object.handle, *slice;
+		size_t offset = (uintptr_t)address - (uintptr_t)cow_data(whole);
+
+		if (offset < cow_size(whole) && size <= cow_size(whole) - offset)
+			return cw_buffer_new(cow_slice(whole, offset, size, &slice), &slice);
+	}
+	Py_RETURN_NONE;
+}
+
+PyMethodDef cw_buffer_functions[] = {
+	{ "slice_at", slice_at, METH_VARARGS },
+	{ "shared_at", shared_at, METH_VARARGS },
+	{ NULL },
+};

@@ -1,0 +1,70 @@
+# SPDX-License-Identifier: LGPL-2.1-or-later
+"""Arrays with value semantics across processes, at the price of a pointer."""
+
+import importlib
+import os
+from types import ModuleType
+
+from ._copy import Comparison, Mismatch, compare, copyto, set_threads
+from ._core import VERSION as __version__
+from ._core import RegionFullError
+from ._list import SharedList
+from ._load import load
+from ._multiprocessing import install
+from ._region import Region, default_region, stats
+from ._sync import Counts, InputState, Node, NodeState, PendingCounts, ProducerDiedError, Queue
+from ._values import (
+    clone,
+    empty,
+    from_dlpack,
+    lookup,
+    lookup_newer,
+    lookup_or_create,
+    publish,
+    share,
+    unpublish,
+    zeros,
+)
+
+__all__ = [
+    "Comparison",
+    "Counts",
+    "InputState",
+    "Mismatch",
+    "Node",
+    "NodeState",
+    "PendingCounts",
+    "ProducerDiedError",
+    "Queue",
+    "Region",
+    "RegionFullError",
+    "SharedList",
+    "__version__",
+    "clone",
+    "compare",
+    "copyto",
+    "default_region",
+    "empty",
+    "from_dlpack",
+    "install",
+    "load",
+    "lookup",
+    "lookup_newer",
+    "lookup_or_create",
+    "publish",
+    "set_threads",
+    "share",
+    "stats",
+    "unpublish",
+    "zeros",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name == "torch":
+        return importlib.import_module("cowshm.torch")
+    raise AttributeError(f"module 'cowshm' has no attribute {name!r}")
+
+
+if os.environ.get("COWSHM_RUN") == "1":
+    install()

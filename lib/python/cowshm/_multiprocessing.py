@@ -1,0 +1,210 @@
+# SPDX-License-Identifier: LGPL-2.1-or-later
+"""Sending arrays through multiprocessing as tickets.
+
+This replaces ForkingPickler's dump() and dumps() instead of registering reducers. A reducer sees
+one array at a time, does not know where the bytes go, and is overwritten when torch is imported.
+"""
+
+import copyreg
+import errno
+import multiprocessing
+import os
+import pickle
+from multiprocessing.connection import Connection
+from multiprocessing.context import get_spawning_popen
+from multiprocessing.process import BaseProcess
+from multiprocessing.reduction import ForkingPickler
+from typing import Any, TypeAlias
+
+from . import _core
+from ._arrays import View
+from ._pack import Block, Packer, Place, Reducers, unpack
+from ._region import attach, job, reach
+
+# A ticket with the name of its region, or the bytes themselves.
+Fare: TypeAlias = tuple[str, bytes] | bytearray
+
+_stock_init = ForkingPickler.__init__
+_stock_dump = ForkingPickler.dump
+_stock_dumps = vars(ForkingPickler)["dumps"].__func__
+
+_STAT_TICKETS = 7
+
+_hooked = _installed = False
+# Regions other than the job's in which this process has tickets out. They would go with it.
+_lent: dict[str, _core.Region] = {}
+
+
+class Call:
+    """Pickles as a call, and so arrives as its result."""
+
+    __slots__ = ("call",)
+
+    def __init__(self, function: Any, *args: Any) -> None:
+        self.call = function, args
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.call
+
+
+def _is_child() -> bool:
+    return multiprocessing.parent_process() is not None and get_spawning_popen() is None
+
+
+class Sender(Packer):
+    """Packs for another process of the job. What has no room in the region goes as bytes."""
+
+    keep_attributes = False
+
+    def wants_tensor(self, tensor: Any) -> bool:
+        # torch shares the writes to the first kind, and has an error for the second.
+        return super().wants_tensor(tensor) and not tensor.is_shared() and tensor.is_leaf
+
+    def reducers(self) -> Reducers:
+        return {**copyreg.dispatch_table, **ForkingPickler._extra_reducers}  # type: ignore[attr-defined]
+
+    def new_block(self, size: int, source: int = 0) -> Block:
+        try:
+            return super().new_block(size, source)
+        except MemoryError:
+            return _core.read(source, size) if source else bytearray(size)
+
+    def existing_block(self, start: int, size: int, nbytes: int) -> Block | None:
+        try:
+            return super().existing_block(start, size, nbytes)
+        except MemoryError:
+            return None
+
+    def _fare(self, block: Block, scope: int) -> Fare:
+        if isinstance(block, bytearray):
+            return block
+        shared = block.flags & _core.SHARED
+        try:
+            if not shared and job.creator == os.getpid() and _is_child():
+                # The parent is no member, so the region may be gone before it reads.
+                return _core.read(block.address(), len(block))
+            if self.region.owns(block):
+                return block.region_name, block.give(scope)
+            if shared or not _is_child():
+                name = block.region_name
+                _lent[name] = reach(name)
+                return name, block.give(0)
+            return self._fare(self.region.alloc(len(block), 0, block.address()), scope)
+        except MemoryError:
+            if shared:
+                raise
+            return _core.read(block.address(), len(block))
+
+    def message(self, file: Any, scope: int = 0) -> Call:
+        """What pack() made, as tickets."""
+        for name, region in list(_lent.items()):
+            if not region.stat(_STAT_TICKETS):
+                _lent.pop(name, None)
+        fares: list[Fare] = []
+        try:
+            for block in self.blocks:
+                fares.append(self._fare(block, scope))
+        except BaseException:
+            _redeem(fares)
+            raise
+        return Call(_receive, file and file.getvalue(), fares, self.places)
+
+
+class _SharedOnly(Sender):
+    """Before install(): takes only the arrays that share their writes."""
+
+    def view_of(self, x: Any, attributes: bool = False) -> View | None:
+        view = super().view_of(x, attributes)
+        if view is None or _core.shared_at(view.start, view.end - view.start) is None:
+            return None
+        return view
+
+
+def _redeem(fares: list[Fare]) -> list[Block]:
+    try:
+        return [f if isinstance(f, bytearray) else reach(f[0]).redeem(f[1]) for f in fares]
+    except OSError as error:
+        if error.errno == errno.ESTALE:
+            error.add_note("A message with arrays can be unpickled only once.")
+        raise
+
+
+def _receive(payload: bytes | None, fares: list[Fare], places: list[Place]) -> Any:
+    if not _hooked:
+        hook()
+    return unpack(payload, _redeem(fares), places)
+
+
+def _start_child(region: str, installed: bool, process: bytes) -> Any:
+    """Runs in a spawned child. A fork server's environment can be older than the job's region."""
+    if job.name != region:
+        job.enter(attach(region))
+    if installed:
+        install()
+    return pickle.loads(process)
+
+
+def _encode(value: Any, protocol: int | None) -> memoryview:
+    packer = (Sender if _installed else _SharedOnly)(job.handle)
+    file = packer.pack(value, protocol)
+    if file is not None and not packer.places:
+        data = file.getbuffer()
+    else:
+        data = memoryview(pickle.dumps(packer.message(file), 5))
+    if isinstance(value, BaseProcess) and get_spawning_popen() is not None:
+        return memoryview(pickle.dumps(Call(_start_child, job.name, _installed, bytes(data))))
+    return data
+
+
+def _init(self: Any, file: Any, protocol: int | None = None, *rest: Any) -> None:
+    _stock_init(self, file, protocol, *rest)
+    self._cowshm_target = file, protocol
+
+
+def _dump(self: Any, value: Any) -> None:
+    # A subclass has ways of its own, and perhaps another destination.
+    if type(self) is not ForkingPickler or "_cowshm_target" not in vars(self):
+        _stock_dump(self, value)
+    else:
+        file, protocol = vars(self)["_cowshm_target"]
+        file.write(_encode(value, protocol))
+
+
+class _StockPickler(ForkingPickler):
+    pass
+
+
+def _dumps(cls: type, value: Any, protocol: int | None = None) -> Any:
+    if cls is ForkingPickler:
+        return _encode(value, protocol)
+    return _stock_dumps(cls, value, protocol)
+
+
+def _send(self: Any, obj: Any) -> None:
+    """Send a (picklable) object"""
+    self._check_closed()
+    self._check_writable()
+    # Managers, Listener and Client use sockets with an address, perhaps on another host.
+    local = _core.is_pipe(self.fileno())
+    self._send_bytes(_encode(obj, None) if local else _StockPickler.dumps(obj))
+
+
+def hook() -> None:
+    """Let shared lists and shared-write arrays travel as tickets, as they always must."""
+    global _hooked
+    ForkingPickler.__init__ = _init  # type: ignore[method-assign]
+    ForkingPickler.dump = _dump  # type: ignore[method-assign]
+    ForkingPickler.dumps = classmethod(_dumps)  # type: ignore[method-assign, assignment]
+    Connection.send = _send  # type: ignore[method-assign]
+    _hooked = True
+
+
+def install() -> None:
+    """From now on, send arrays and CPU tensors through multiprocessing as tickets.
+
+    It holds in this process and in the children that it starts afterwards, by any start method.
+    The receiver gets a private, writable clone, as of when the message was pickled.
+    """
+    global _installed
+    _installed = True
+    hook()

@@ -1,0 +1,314 @@
+# SPDX-License-Identifier: LGPL-2.1-or-later
+"""Taking a value apart into a pickle and blocks of memory, and putting it together again.
+
+The pickle has only a number in place of each array. Blocks are chosen afterwards, with all arrays
+in sight: those that overlap go in one block and so still alias, and each of the others gets one
+that is no larger than its own elements.
+"""
+
+import copyreg
+import io
+import itertools
+import pickle
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from . import _core
+from ._arrays import (
+    BUFFER,
+    NDARRAY,
+    Form,
+    Framework,
+    View,
+    build,
+    build_described,
+    dtype_name,
+    is_plain,
+    loaded_torch,
+)
+
+Block: TypeAlias = _core.Buffer | bytearray
+# The index of an array's block, its offset in there, whether others are there too, and its form.
+Place: TypeAlias = tuple[int, int, bool, Form]
+Reducers: TypeAlias = Mapping[type, Callable[[Any], Any]]
+
+# Up to here the bytes are cheaper to carry along than a buffer is.
+INLINE_MAX = 1024
+# Below this the library copies instead of sharing, so gaps are not worth keeping.
+LAZY_MIN = 64 << 10
+# Arrays whose spans overlap are tested pair by pair for common elements only up to this many.
+PAIRWISE_MAX = 64
+ALIGNMENT = 16
+
+# Starts a bundle's bytes. The manifest after it is part of the shared format.
+_MAGIC = b"cowshm.py1\0"
+
+_incoming = threading.local()
+# Types that hold a _core.Buffer, and how to reduce them to it.
+holders: dict[type, Callable[[Any], Any]] = {}
+
+
+def _take(index: int, attributes: dict[str, Any] | None = None) -> Any:
+    array = _incoming.arrays[index]
+    if attributes:
+        vars(array).update(attributes)
+    return array
+
+
+def _disjoint(group: list[View]) -> bool:
+    if len(group) > PAIRWISE_MAX:
+        return False
+    try:
+        return not any(
+            np.shares_memory(a, b, max_work=10_000)  # type: ignore[arg-type]
+            for a, b in itertools.combinations(map(np.asarray, group), 2)
+        )
+    except np.exceptions.TooHardError:
+        return False
+
+
+def _groups(views: list[View]) -> Iterator[list[View]]:
+    group: list[View] = []
+    end = 0
+    for view in sorted(views, key=lambda view: view.start):
+        # NumPy has no safe way to write to elements that repeat, so those are spelled out.
+        if not view.nbytes or (view.role == NDARRAY and view.nbytes > view.end - view.start):
+            yield [view]
+        elif view.start < end:
+            group.append(view)
+            end = max(end, view.end)
+        else:
+            if group:
+                yield group
+            group, end = [view], view.end
+    if group:
+        yield group
+
+
+class Packer:
+    """Takes one value apart. Subclasses choose which arrays to take, and where they go."""
+
+    # Flags for new buffers. With any, all arrays are copied.
+    flags = 0
+    # Whether to share what is in a region already, and whether to go on sharing its writes.
+    lazy = True
+    keep_shared = True
+    inline_max = INLINE_MAX
+    keep_attributes = True
+
+    def __init__(self, region: _core.Region) -> None:
+        self.region = region
+        self.blocks: list[Block] = []
+        self.places: list[Place] = []
+        self._items: list[Any] = []
+
+    def wants_array(self, array: Any) -> bool:
+        return not array.dtype.hasobject and array.ndim < _core.MAX_DIMS
+
+    def wants_tensor(self, tensor: Any) -> bool:
+        return bool(tensor.is_cpu and is_plain(tensor) and tensor.ndim < _core.MAX_DIMS)
+
+    def reducers(self) -> Reducers:
+        """For everything else."""
+        return copyreg.dispatch_table
+
+    def new_block(self, size: int, source: int = 0) -> Block:
+        """A block of `size` bytes, filled from the address `source` unless that is 0."""
+        if size > self.inline_max:
+            return self.region.alloc(size, self.flags, source)
+        return _core.read(source, size) if source else bytearray(size)
+
+    def existing_block(self, start: int, size: int, nbytes: int) -> Block | None:
+        """The span as it is, if it need not be copied. `nbytes` of it are elements."""
+        if self.keep_shared and (shared := _core.shared_at(start, size)) is not None:
+            return shared
+        if self.lazy and size > self.inline_max and (nbytes >= LAZY_MIN or nbytes >= size):
+            return _core.slice_at(start, size)
+        return None
+
+    def pack(self, value: Any, protocol: int | None = 5) -> io.BytesIO | None:
+        """Fill `blocks` and `places`. Gives the pickle, or None if `value` is just one array."""
+        view = self.view_of(value)
+        if view is not None:
+            self.places += self._place_group([view])
+            return None
+        stock = self.reducers()
+        table = {**stock, **holders}
+        level = pickle.DEFAULT_PROTOCOL if protocol is None else protocol
+        level = pickle.HIGHEST_PROTOCOL if level < 0 else level
+
+        def reduce(x: Any) -> Any:
+            return self._reduce(x) or stock.get(type(x), lambda x: x.__reduce_ex__(level))(x)
+
+        table[np.ndarray] = table[_core.Buffer] = reduce
+        if (torch := loaded_torch()) is not None:
+            table[torch.Tensor] = table[torch.nn.Parameter] = reduce
+        file = io.BytesIO()
+        pickler = pickle.Pickler(file, protocol)
+        pickler.dispatch_table = table
+        pickler.dump(value)
+        if self._items:
+            self._place_items()
+        return file
+
+    def view_of(self, x: Any, attributes: bool = False) -> View | None:
+        """If `x` is an array to take. Unless `attributes`, it must have none to keep."""
+        kind = type(x)
+        if kind is np.ndarray:
+            return View(x) if self.wants_array(x) else None
+        torch = loaded_torch()
+        if torch is None or (kind is not torch.Tensor and kind is not torch.nn.Parameter):
+            return None
+        if not self.wants_tensor(x) or (self.keep_attributes and not attributes and vars(x)):
+            return None
+        if not (x.is_conj() or x.is_neg()):
+            return View(x)
+        return View(x.detach().resolve_conj().resolve_neg().requires_grad_(x.requires_grad))
+
+    def _reduce(self, x: Any) -> tuple[Any, ...] | None:
+        item = x.clone() if type(x) is _core.Buffer else self.view_of(x, attributes=True)
+        if item is None:
+            return None
+        self._items.append(item)
+        if self.keep_attributes and getattr(x, "__dict__", None):
+            return _take, (len(self._items) - 1, vars(x))
+        return _take, (len(self._items) - 1,)
+
+    def _place_items(self) -> None:
+        items, self._items = self._items, []
+        places: dict[View, Place] = {}
+        for group in _groups([item for item in items if type(item) is View]):
+            places.update(zip(group, self._place_group(group), strict=True))
+        for item in items:
+            if type(item) is View:
+                self.places.append(places[item])
+            else:
+                self.places.append((self._add(item), 0, False, (BUFFER, None, (), None)))
+
+    def _add(self, block: Block) -> int:
+        self.blocks.append(block)
+        return len(self.blocks) - 1
+
+    def _place_packed(self, view: View) -> Place:
+        block, strides = self.new_block(view.nbytes), view.packed_strides()
+        if view.nbytes:
+            if isinstance(block, bytearray):
+                view.copy_to(_core.address_of(block), strides)
+            else:
+                view.copy_to(block.mutable_address(), strides)
+        return self._add(block), 0, False, view.form(strides)
+
+    def _place_group(self, group: list[View]) -> list[Place]:
+        if len(group) > 1:
+            return self._place_several(group)
+        view = group[0]
+        start, size = view.start, view.end - view.start
+        if not view.nbytes or (view.nbytes > size and view.role == NDARRAY):
+            return [self._place_packed(view)]
+        block = self.existing_block(start, size, view.nbytes)
+        if block is None:
+            if view.nbytes < size or start < view.address:
+                return [self._place_packed(view)]
+            block = self.new_block(size, start)
+        return [(self._add(block), view.address - start, False, view.form(view.strides))]
+
+    def _place_several(self, group: list[View]) -> list[Place]:
+        # Rounding down keeps every array aligned, and stays within the page.
+        alignment = max(min(view.itemsize & -view.itemsize, ALIGNMENT) for view in group)
+        start = group[0].start & -alignment
+        size = max(view.end for view in group) - start
+        nbytes = sum(view.nbytes for view in group)
+        block = self.existing_block(start, size, nbytes)
+        if block is None:
+            if 2 * nbytes < size and _disjoint(group):
+                return [self._place_packed(view) for view in group]
+            block = self.new_block(size, start)
+        index = self._add(block)
+        return [(index, view.address - start, True, view.form(view.strides)) for view in group]
+
+
+def unpack(payload: Any, blocks: list[Block], places: list[Place]) -> Any:
+    """The value that a Packer took apart."""
+    storages: dict[int, Any] = {}
+    arrays = [
+        build(form, blocks[index], offset, storages if several else None)
+        for index, offset, several, form in places
+    ]
+    if payload is None:
+        return arrays[0]
+    outer = getattr(_incoming, "arrays", None)
+    _incoming.arrays = arrays
+    try:
+        return pickle.loads(payload)
+    finally:
+        _incoming.arrays = outer
+
+
+def dump_manifest(file: io.BytesIO | None, packer: Packer) -> tuple[bytes, list[_core.Buffer]]:
+    """All that a Packer made: its buffers, and the rest as bytes."""
+    inline = [block if isinstance(block, bytearray) else None for block in packer.blocks]
+    buffers = [block for block in packer.blocks if isinstance(block, _core.Buffer)]
+    return _MAGIC + pickle.dumps((file and file.getvalue(), inline, packer.places), 5), buffers
+
+
+def _welcome(buffer: _core.Buffer) -> _core.Buffer:
+    if buffer.flags & _core.SHARED:
+        from ._multiprocessing import hook
+
+        hook()
+    return buffer
+
+
+def load_manifest(manifest: bytes, buffers: list[_core.Buffer]) -> Any:
+    if not manifest.startswith(_MAGIC):
+        raise TypeError("the bundle was not made by this release of the Python package")
+    payload, inline, places = pickle.loads(memoryview(manifest)[len(_MAGIC) :])
+    rest = map(_welcome, buffers)
+    return unpack(payload, [next(rest) if block is None else block for block in inline], places)
+
+
+def to_buffer(value: Any, region: _core.Region) -> _core.Buffer:
+    """A snapshot of `value` in one buffer of `region`, which is not mapped.
+
+    A dense NumPy array becomes a tensor that C programs and the tool can read.
+    """
+    packer = Packer(region)
+    if type(value) is np.ndarray and value.flags.c_contiguous and packer.wants_array(value):
+        name = dtype_name(value.dtype)
+        if name and not value.dtype.metadata:
+            address, size = _core.address_of(value), value.nbytes
+            block = packer.existing_block(address, size, size) if size else None
+            if not isinstance(block, _core.Buffer) or not region.owns(block):
+                _check_reach(block, region)
+                block = region.alloc(size, 0, address)
+            block.describe(name, value.shape)
+            return block
+    manifest, buffers = dump_manifest(packer.pack(value), packer)
+    for buffer in buffers:
+        _check_reach(buffer, region)
+    return region.bundle(manifest, buffers)
+
+
+def _check_reach(block: Block | None, region: _core.Region) -> None:
+    if isinstance(block, _core.Buffer) and block.flags & _core.SHARED and not region.owns(block):
+        raise ValueError(
+            f"a shared-write array of region {block.region_name!r} cannot share its writes "
+            f"through region {region.name!r}: clone it first"
+        )
+
+
+def from_buffer(buffer: _core.Buffer, framework: Framework = "numpy") -> Any:
+    """The value in a buffer. `framework` is for those that C describes."""
+    kind = _welcome(buffer).kind
+    if kind == _core.KIND_TENSOR:
+        return build_described(buffer, buffer.layout(), framework)
+    if kind == _core.KIND_BUNDLE:
+        return load_manifest(*buffer.unbundle())
+    if kind == _core.KIND_CHECKPOINT:
+        return {name: build_described(buffer, at, framework) for name, at in buffer.entries()}
+    if kind == _core.KIND_BYTES:
+        return build_described(buffer, ("uint8", (len(buffer),), None, 0), framework)
+    raise TypeError("the buffer was described by a later release of cowshm")

@@ -1,0 +1,169 @@
+# SPDX-License-Identifier: LGPL-2.1-or-later
+"""Regions, and the one that the job gets at import."""
+
+import operator
+import os
+from typing import Any, Self, TypeAlias
+
+from . import _core
+
+# In the order of enum cow_stat.
+_STATS = (
+    "buffers",
+    "used",
+    "committed",
+    "members",
+    "limit",
+    "warm",
+    "names",
+    "tickets",
+    "pinned",
+    "copied",
+    "reaped",
+    "repairs",
+    "largest_free",
+)
+
+# The library's own fresh names start so too.
+JOB_PREFIX = "job-"
+
+
+def fresh_name(prefix: str) -> str:
+    return f"{prefix}{os.getpid()}-{os.urandom(8).hex()}"
+
+
+class Region:
+    """An attachment to a region of shared memory, which is created if need be.
+
+    `name` is a plain name, for memory that goes with its last member; a path, for a file that
+    stays until removed; or None, for a fresh plain name. `limit` is the budget in bytes if this
+    call creates the region. With `create=False` it must exist; with `exclusive=True` it must not.
+    Arrays keep their region attached after it is closed. It pickles as its name.
+    """
+
+    def __init__(
+        self,
+        name: str | os.PathLike[str] | None = None,
+        limit: int | None = None,
+        *,
+        create: bool = True,
+        exclusive: bool = False,
+    ) -> None:
+        if limit is not None and operator.index(limit) <= 0:
+            raise ValueError(f"a region's limit must be positive, not {limit}")
+        if isinstance(name, os.PathLike):
+            name = os.path.abspath(name)
+        self._handle: _core.Region | None = _core.Region(
+            os.fsencode(fresh_name(JOB_PREFIX) if name is None else name),
+            operator.index(limit or 0),
+            (0 if create else _core.EXISTING) | (_core.EXCL if exclusive else 0),
+        )
+        self.name: str = self._handle.name
+
+    def _open(self) -> _core.Region:
+        if self._handle is None:
+            raise ValueError(f"region {self.name!r} is closed")
+        return self._handle
+
+    def close(self) -> None:
+        """Detach, once no array of the region is left in this process."""
+        self._handle = None
+
+    def stats(self) -> dict[str, int]:
+        """The region's figures, as counts and bytes."""
+        return stats(self)
+
+    def names(self) -> list[str]:
+        """The names of published values, queues and pending counts, sorted."""
+        return sorted(self._open().names())
+
+    def trim(self) -> None:
+        """Reap dead members and give warm free memory back to the system now."""
+        self._open().trim()
+
+    def check(self) -> None:
+        """Verify the shared structures, and raise OSError if they are damaged."""
+        self._open().check()
+
+    def configure(
+        self,
+        *,
+        warm_bytes: int | None = None,
+        warm_ms: int | None = None,
+        pinned_bytes: int | None = None,
+    ) -> None:
+        """Set, for all members, how much free memory stays warm, how long, and the pinned cap."""
+        for which, value in enumerate((warm_bytes, warm_ms, pinned_bytes)):
+            if value is not None:
+                self._open().set(which, operator.index(value))
+
+    @staticmethod
+    def remove(name: str | os.PathLike[str]) -> None:
+        """Take away a region's name or file. Its members go on undisturbed."""
+        _core.remove_region(os.fsencode(name if isinstance(name, str) else os.path.abspath(name)))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return attach, (self.name,)
+
+    def __repr__(self) -> str:
+        return f"cowshm.Region({self.name!r})"
+
+
+RegionLike: TypeAlias = Region | str | os.PathLike[str] | None
+
+
+def attach(name: str) -> Region:
+    return Region(name, create=False)
+
+
+class _Job:
+    """The default region."""
+
+    def __init__(self) -> None:
+        inherited = os.environ.get("COWSHM_REGION") or None
+        self.enter(Region(inherited))
+        self.creator = None if inherited else os.getpid()
+
+    def enter(self, region: Region) -> None:
+        self.handle = region._open()
+        self.name = os.environ["COWSHM_REGION"] = region.name
+        self.creator = None
+
+
+job = _Job()
+# A region that is given by name stays open: what was published there would go with it.
+_by_name: dict[str, Region] = {}
+
+
+def resolve(region: RegionLike, create: bool = True) -> _core.Region:
+    if region is None:
+        return job.handle
+    if not isinstance(region, Region):
+        name = region if isinstance(region, str) else os.path.abspath(region)
+        # Opened anew each time, because the name may have passed to another region.
+        region = _by_name[name] = Region(name, create=create)
+    return region._open()
+
+
+def reach(name: str) -> _core.Region:
+    """An existing region, for as long as the result or a buffer of it lives."""
+    return job.handle if name == job.name else attach(name)._open()
+
+
+def default_region() -> Region:
+    """The job's region: the one that COWSHM_REGION named at import, or else a fresh one."""
+    region = Region.__new__(Region)
+    region._handle, region.name = job.handle, job.name
+    return region
+
+
+def stats(region: RegionLike = None) -> dict[str, int]:
+    """The figures of a region, by default the job's."""
+    handle = resolve(region, create=False)
+    return {name: handle.stat(which) for which, name in enumerate(_STATS)}

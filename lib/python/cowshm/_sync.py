@@ -1,0 +1,346 @@
+# SPDX-License-Identifier: LGPL-2.1-or-later
+"""Queues and pending counts."""
+
+import contextlib
+import enum
+import operator
+import os
+import queue
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar
+
+from . import _core
+from ._arrays import Framework, check_framework
+from ._pack import from_buffer, to_buffer
+from ._region import RegionLike, fresh_name, reach, resolve
+
+H = TypeVar("H")
+
+_ROLES = {
+    None: _core.PRODUCER | _core.CONSUMER,
+    "producer": _core.PRODUCER,
+    "consumer": _core.CONSUMER,
+}
+
+_live: "weakref.WeakSet[_Named[Any]]" = weakref.WeakSet()
+_live_lock = threading.RLock()
+
+
+def _unlink(region: _core.Region, name: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        region.unpublish(name)
+
+
+class _Named(Generic[H]):
+    """Something that other processes open by name. A forked child opens it anew at first use."""
+
+    def __init__(self, region: _core.Region, name: str, handle: H, anonymous: bool) -> None:
+        self.name = name
+        self._region = region
+        self._handle: H | None = handle
+        self._closed = False
+        # An anonymous one goes with this object, unless another process may have learnt of it.
+        self._cleanup = weakref.finalize(self, _unlink, region, name) if anonymous else None
+        self._own_name = anonymous
+        with _live_lock:
+            _live.add(self)
+
+    def _reopen(self) -> H:
+        raise NotImplementedError
+
+    def _open(self) -> H:
+        handle = self._handle
+        if handle is None:
+            if self._closed:
+                raise ValueError(f"{self!r} is closed")
+            with _live_lock:
+                handle = self._handle = self._reopen() if self._handle is None else self._handle
+        return handle
+
+    def _expose(self) -> tuple[str, str]:
+        if self._cleanup:
+            self._cleanup.detach()
+        return self._region.name, self.name
+
+    def close(self) -> None:
+        """Give up this handle. Others go on."""
+        self._closed, self._handle = True, None
+        if self._cleanup:
+            self._cleanup()
+
+    def unlink(self) -> None:
+        """Take away the name. Open handles go on working, and the memory goes with the last."""
+        _unlink(self._region, self.name)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._own_name:
+            self.unlink()
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<cowshm.{type(self).__name__} {self.name!r}>"
+
+
+def _before_fork() -> None:
+    _live_lock.acquire()
+    for named in _live:
+        named._expose()
+
+
+def _after_fork_in_child() -> None:
+    for named in _live:
+        named._handle, named._own_name = None, False
+    _live_lock.release()
+
+
+os.register_at_fork(
+    before=_before_fork, after_in_parent=_live_lock.release, after_in_child=_after_fork_in_child
+)
+
+
+class ProducerDiedError(EOFError):
+    """A queue has ended, and one of its producers went without closing it."""
+
+
+class Queue(_Named[_core.Queue]):
+    """A bounded queue of any picklable values, whose arrays are not copied if they are in a region.
+
+    With a `name` it is opened, or created with room for `maxsize` items. Otherwise it gets a fresh
+    name. A handle whose `role` is "consumer" sees the end of the queue, once it is empty and all
+    handles that can put have gone. `framework` is as for lookup().
+    """
+
+    def __init__(
+        self,
+        name: str | int | None = None,
+        maxsize: int = 1024,
+        *,
+        role: Literal["producer", "consumer"] | None = None,
+        region: RegionLike = None,
+        framework: Framework = "numpy",
+    ) -> None:
+        if isinstance(name, int):  # as for multiprocessing.Queue(maxsize)
+            maxsize = name
+            name = None
+        if role not in _ROLES:
+            raise ValueError(f"role must be 'producer', 'consumer' or None, not {role!r}")
+        if operator.index(maxsize) < 1:
+            raise ValueError(f"a queue is bounded, so maxsize must be positive, not {maxsize}")
+        check_framework(framework)
+        handle, anonymous = resolve(region), name is None
+        name = fresh_name("queue-") if name is None else name
+        opened = _core.Queue(handle, name, operator.index(maxsize), _ROLES[role])
+        super().__init__(handle, name, opened, anonymous)
+        self._role, self._framework = role, framework
+
+    def _reopen(self) -> _core.Queue:
+        return _core.Queue(self._region, self.name, 0, _ROLES[self._role])
+
+    def producer(self) -> "Queue":
+        """Another handle, which only puts. Closing it says that it has finished."""
+        return _open_queue(*self._expose(), "producer", self._framework)
+
+    def consumer(self) -> "Queue":
+        """Another handle, which only gets."""
+        return _open_queue(*self._expose(), "consumer", self._framework)
+
+    def put(self, obj: object, block: bool = True, timeout: float | None = None) -> None:
+        """Append a snapshot of `obj`, taken before this returns. Raises queue.Full in the end."""
+        try:
+            self._open().push(to_buffer(obj, self._region), timeout if block else 0)
+        except TimeoutError as error:
+            raise queue.Full(error.strerror) from None
+
+    def get(self, block: bool = True, timeout: float | None = None) -> Any:
+        """Take the oldest item. Raises queue.Empty in the end, or EOFError at the queue's end."""
+        handle = self._open()
+        try:
+            buffer = handle.pop(timeout if block else 0)
+        except TimeoutError as error:
+            raise queue.Empty(error.strerror) from None
+        except BrokenPipeError as error:
+            ended = ProducerDiedError if handle.stat()["died"] else EOFError
+            raise ended(error.strerror) from None
+        return from_buffer(buffer, self._framework)
+
+    def put_nowait(self, obj: object) -> None:
+        self.put(obj, False)
+
+    def get_nowait(self) -> Any:
+        return self.get(False)
+
+    def __iter__(self) -> Iterator[Any]:
+        """The items until the queue's end. Raises ProducerDiedError there if it came early."""
+        while True:
+            try:
+                item = self.get()
+            except ProducerDiedError:
+                raise
+            except EOFError:
+                return
+            yield item
+
+    def stats(self) -> dict[str, int]:
+        """capacity, depth, pushed, producers, consumers, and producers finished and died."""
+        return self._open().stat()
+
+    def qsize(self) -> int:
+        return self.stats()["depth"]
+
+    def empty(self) -> bool:
+        return not self.qsize()
+
+    def full(self) -> bool:
+        stats = self.stats()
+        return stats["depth"] >= stats["capacity"]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _open_queue, (*self._expose(), self._role, self._framework)
+
+
+def _open_queue(
+    region: str, name: str, role: Literal["producer", "consumer"] | None, framework: Framework
+) -> Queue:
+    self, handle = Queue.__new__(Queue), reach(region)
+    _Named.__init__(self, handle, name, _core.Queue(handle, name, 0, _ROLES[role]), False)
+    self._role, self._framework = role, framework
+    return self
+
+
+class NodeState(enum.IntEnum):
+    NOT_READY = 0
+    READY = 1
+    STARTED = 2
+    COMPLETED = 3
+
+
+class InputState(enum.IntEnum):
+    OPEN = 0
+    CLAIMED = 1
+    DELIVERED = 2
+    DEAD = 3
+
+
+class Node(NamedTuple):
+    """A node's largest counts. The inputs of a claimable one are numbered, and can be claimed."""
+
+    pending: int
+    dead: int | None = None  # by default as many as are pending
+    claimable: bool = False
+
+
+class Counts(NamedTuple):
+    """A node at one instant. `became_ready` is true for the call that counted its last input."""
+
+    pending: int
+    dead: int
+    state: NodeState
+    became_ready: bool
+
+
+def _counts(call: Callable[..., tuple[int, int, int, bool]], *args: Any) -> Counts:
+    pending, dead, state, became_ready = call(*args)
+    return Counts(pending, dead, NodeState(state), became_ready)
+
+
+class PendingCounts(_Named[_core.Pending]):
+    """For each node of a graph, how many inputs it still waits for, and how many came dead.
+
+    `nodes` gives a Node, or just a number of inputs, for each. Every call is atomic across threads
+    and processes. One that a count does not allow raises ValueError, and one that the node's state
+    does not allow PermissionError; neither changes anything.
+    """
+
+    def __init__(
+        self, nodes: Iterable[int | Node], name: str | None = None, *, region: RegionLike = None
+    ) -> None:
+        given = [node if isinstance(node, Node) else Node(node) for node in nodes]
+        layout = [(n.pending, n.pending if n.dead is None else n.dead, n.claimable) for n in given]
+        self._create(resolve(region), name, layout)
+
+    def _create(
+        self,
+        region: _core.Region,
+        name: str | None,
+        source: list[tuple[int, int, bool]] | _core.Pending,
+    ) -> None:
+        chosen = fresh_name("counts-") if name is None else name
+        super().__init__(region, chosen, _core.Pending(region, chosen, source), name is None)
+
+    @staticmethod
+    def open(name: str, *, region: RegionLike = None) -> "PendingCounts":
+        """Open a set by name, or raise FileNotFoundError."""
+        return _open_counts(resolve(region, create=False).name, name)
+
+    def _reopen(self) -> _core.Pending:
+        return _core.Pending(self._region, self.name)
+
+    def clone(self, name: str | None = None) -> "PendingCounts":
+        """An independent set with the same counts, and none of the claims."""
+        other = PendingCounts.__new__(PendingCounts)
+        other._create(self._region, name, self._open())
+        return other
+
+    def __len__(self) -> int:
+        return len(self._open())
+
+    def get(self, node: int = 0) -> Counts:
+        """Read a node. The claims of processes that have died are counted first."""
+        return _counts(self._open().get, node)
+
+    def set(self, node: int, pending: int) -> None:
+        """Start a node afresh, from any state."""
+        self._open().set(node, pending)
+
+    def decrement(self, node: int = 0, by: int = 1) -> Counts:
+        return _counts(self._open().decrement, node, by)
+
+    def increment_dead(self, node: int = 0) -> Counts:
+        """Add one to the dead count, if the node is not ready yet."""
+        return _counts(self._open().increment_dead, node)
+
+    def mark_live(self, node: int = 0) -> Counts:
+        """Clear the lowest bit of the pending count, if it is above 0."""
+        return _counts(self._open().mark_live, node)
+
+    def activate(self, node: int = 0, dead: bool = False) -> Counts:
+        """In one step, add one to dead if `dead`, and take one from pending."""
+        return _counts(self._open().activate, node, bool(dead))
+
+    def start(self, node: int = 0) -> None:
+        """Move a node from ready to started. Of many callers, exactly one succeeds."""
+        self._open().start(node)
+
+    def complete(self, node: int = 0) -> None:
+        self._open().complete(node)
+
+    def wait(
+        self, node: int = 0, timeout: float | None = None, *, state: NodeState = NodeState.READY
+    ) -> Counts:
+        """Wait until a node is in `state` or a later one, or raise TimeoutError."""
+        return _counts(self._open().wait, node, state, timeout)
+
+    def claim(self, node: int, input: int) -> None:
+        """Promise to deliver an input. If this process ends first, the input counts as dead."""
+        self._open().claim(node, input)
+
+    def deliver(self, node: int, input: int, dead: bool = False) -> Counts:
+        """activate() for an input that is open or this process's claim."""
+        return _counts(self._open().deliver, node, input, bool(dead))
+
+    def input(self, node: int, input: int) -> InputState:
+        return InputState(self._open().input(node, input))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _open_counts, self._expose()
+
+
+def _open_counts(region: str, name: str) -> PendingCounts:
+    self, handle = PendingCounts.__new__(PendingCounts), reach(region)
+    _Named.__init__(self, handle, name, _core.Pending(handle, name), False)
+    return self

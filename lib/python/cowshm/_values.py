@@ -1,0 +1,193 @@
+# SPDX-License-Identifier: LGPL-2.1-or-later
+"""Making, cloning and naming values."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, SupportsIndex, TypeAlias, TypeVar, cast
+
+import numpy as np
+
+from . import _core, _multiprocessing
+from ._arrays import NDARRAY, TENSOR, Framework, build, check_framework, is_tensor, loaded_torch
+from ._pack import Block, Packer, from_buffer, to_buffer, unpack
+from ._region import RegionLike, resolve
+
+T = TypeVar("T")
+ShapeLike: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
+
+
+def _flags(shared_writes: bool, pinned: bool) -> int:
+    if shared_writes:
+        # Pickled like any other array, it would quietly stop sharing.
+        _multiprocessing.hook()
+    return (_core.SHARED if shared_writes else 0) | (_core.PINNED if pinned else 0)
+
+
+def _allocate(shape: ShapeLike, dtype: Any, region: RegionLike, flags: int) -> Any:
+    try:
+        dims: tuple[int, ...] = (operator.index(shape),)  # type: ignore[arg-type]
+    except TypeError:
+        dims = tuple(map(operator.index, shape))  # type: ignore[arg-type]
+    if dims and min(dims) < 0:
+        raise ValueError(f"negative dimensions are not allowed: {dims}")
+    torch = loaded_torch()
+    if torch is not None and isinstance(dtype, torch.dtype):
+        role, key = TENSOR, str(dtype).removeprefix("torch.")
+    else:
+        role, key = NDARRAY, (dtype := np.dtype(dtype))
+        if dtype.hasobject:
+            raise TypeError(f"{dtype!r} holds Python objects, which cannot be shared")
+    size = math.prod(dims) * dtype.itemsize
+    if size >> 63:
+        raise ValueError(f"an array of shape {dims} is too big")
+    return build((role, key, dims, None), resolve(region).alloc(size, flags), 0)
+
+
+def empty(
+    shape: ShapeLike,
+    dtype: Any = float,
+    *,
+    region: RegionLike = None,
+    shared_writes: bool = False,
+    pinned: bool = False,
+) -> Any:
+    """An array in the region, with any contents; a tensor if `dtype` is torch's.
+
+    With `shared_writes`, every process that gets the array sees all writes to it. With `pinned`,
+    it comes from the pool that GPU processes page-lock.
+    """
+    return _allocate(shape, dtype, region, _flags(shared_writes, pinned))
+
+
+def zeros(
+    shape: ShapeLike,
+    dtype: Any = float,
+    *,
+    region: RegionLike = None,
+    shared_writes: bool = False,
+    pinned: bool = False,
+) -> Any:
+    """As empty(), but filled with zeros."""
+    return _allocate(shape, dtype, region, _flags(shared_writes, pinned) | _core.ZERO)
+
+
+def _remake(packer: Packer, x: T) -> T:
+    file = packer.pack(x)
+    return cast(T, unpack(file and file.getbuffer(), packer.blocks, packer.places))
+
+
+class _Mover(Packer):
+    """Leaves nothing in another region."""
+
+    def existing_block(self, start: int, size: int, nbytes: int) -> Block | None:
+        block = super().existing_block(start, size, nbytes)
+        return block if isinstance(block, _core.Buffer) and self.region.owns(block) else None
+
+
+def share(
+    x: T, *, region: RegionLike = None, shared_writes: bool = False, pinned: bool = False
+) -> T:
+    """`x` with its arrays in the region, from where they are cloned and sent with no copy.
+
+    `x` is an array, a tensor, or anything picklable that has some. It is left as it is. Arrays
+    that are in the region already are cloned lazily. The keywords are those of empty().
+    """
+    packer = (Packer if region is None else _Mover)(resolve(region))
+    if flags := _flags(shared_writes, pinned):
+        packer.flags, packer.inline_max = flags, -1
+        packer.lazy = packer.keep_shared = False
+    return _remake(packer, x)
+
+
+def clone(x: T, eager: bool = False) -> T:
+    """A deep copy of `x`. Neither sees the other's later writes.
+
+    Arrays that are in a region cost nothing until written, and then page by page. `eager` copies
+    them now, which is quicker in the end if either side is about to rewrite most of them.
+    """
+    packer = Packer(resolve(None))
+    packer.lazy, packer.keep_shared = not eager, False
+    return _remake(packer, x)
+
+
+def from_dlpack(x: Any, *, region: RegionLike = None) -> Any:
+    """share() for any object that exports host memory through DLPack.
+
+    The result is a tensor if `x` is one or if NumPy lacks its dtype, else an array.
+    """
+    if is_tensor(x):
+        return share(x.detach(), region=region)
+    try:
+        array = np.from_dlpack(x)
+    except (BufferError, RuntimeError):
+        if (torch := loaded_torch()) is None:
+            raise
+        array = torch.from_dlpack(x)
+        if not array.is_cpu:
+            raise
+    return share(array, region=region)
+
+
+def publish(name: str, x: object, *, region: RegionLike = None) -> None:
+    """Let `name` hold a snapshot of `x`, replacing atomically what it held."""
+    to_buffer(x, resolve(region)).publish(name)
+
+
+def lookup(
+    name: str,
+    *,
+    region: RegionLike = None,
+    timeout: float | None = 0,
+    framework: Framework = "numpy",
+) -> Any:
+    """A private, writable clone of what `name` holds.
+
+    It waits `timeout` seconds for the name, or with None for ever, and then raises KeyError.
+    `framework` says what to make of a lone NumPy array and of what C programs published.
+    """
+    check_framework(framework)
+    handle = resolve(region, create=timeout != 0)
+    try:
+        buffer, _ = handle.lookup(name, 0, timeout)
+    except TimeoutError:
+        raise KeyError(f"region {handle.name!r} has no name {name!r}") from None
+    return from_buffer(buffer, framework)
+
+
+def lookup_newer(
+    name: str,
+    version: int = 0,
+    *,
+    region: RegionLike = None,
+    timeout: float | None = None,
+    framework: Framework = "numpy",
+) -> tuple[Any, int]:
+    """Wait for a publication later than `version`, and give it with its own version.
+
+    Raises TimeoutError after `timeout` seconds.
+    """
+    check_framework(framework)
+    buffer, version = resolve(region).lookup(name, version, timeout)
+    return from_buffer(buffer, framework), version
+
+
+def lookup_or_create(
+    name: str, create: Callable[[], T], *, region: RegionLike = None, timeout: float | None = None
+) -> T:
+    """lookup(), but if `name` is missing, exactly one of all callers publishes `create()`.
+
+    If that one raises or dies, a waiter takes over. Raises TimeoutError after `timeout` seconds.
+    """
+    handle = resolve(region)
+    buffer = handle.lookup_or_create(name, lambda: to_buffer(create(), handle), timeout)
+    return cast(T, from_buffer(buffer))
+
+
+def unpublish(name: str, *, region: RegionLike = None) -> None:
+    """Remove a name, or raise KeyError. Values that came from it stay good."""
+    handle = resolve(region, create=False)
+    try:
+        handle.unpublish(name)
+    except FileNotFoundError as error:
+        raise KeyError(error.strerror) from None

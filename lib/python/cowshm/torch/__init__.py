@@ -1,0 +1,8 @@
+# SPDX-License-Identifier: LGPL-2.1-or-later
+"""cowshm for PyTorch: modules, data loading, devices and distributed jobs."""
+
+from ._broadcast import broadcast
+from ._loader import DataLoader
+from ._modules import IncompatibleKeys, load_into, share_module
+
+__all__ = ["DataLoader", "IncompatibleKeys", "broadcast", "load_into", "share_module"]

@@ -1,0 +1,123 @@
+# SPDX-License-Identifier: LGPL-2.1-or-later
+"""One copy of a value for each host of a torch.distributed job."""
+
+import contextlib
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+
+from .. import _core
+from .._pack import Packer, dump_manifest, load_manifest
+from .._region import JOB_PREFIX, RegionLike, reach, resolve
+
+T = TypeVar("T")
+
+# gloo counts a message's bytes in 32 bits in places.
+_CHUNK = 1 << 30
+
+
+def _everywhere(step: Callable[[], T]) -> list[T]:
+    """Run `step` and gather its results. If it raises on any rank, all raise instead of hanging."""
+    failure, outcome = None, None
+    try:
+        outcome = step()
+    except Exception as error:
+        failure = error
+    outcomes: list[Any] = [None] * dist.get_world_size()
+    dist.all_gather_object(outcomes, (outcome, failure and repr(failure)))
+    if failure:
+        raise failure
+    for rank, (_, problem) in enumerate(outcomes):
+        if problem:
+            raise RuntimeError(f"broadcast failed on rank {rank}: {problem}")
+    return [outcome for outcome, _ in outcomes]
+
+
+class _Broadcast:
+    def __init__(self, src: int) -> None:
+        self.rank, self.src = dist.get_rank(), src
+        self.manifest = b""
+        self.buffers: list[_core.Buffer] = []
+        self.scope = 0
+
+    def introduce(self, value: Any, region: RegionLike) -> tuple[Any, str, list[int]]:
+        """Gives what ranks must have in common to share, this one's region, and the sizes."""
+        self.region = resolve(region)
+        chosen = region is not None or not self.region.name.startswith(JOB_PREFIX)
+        host = (
+            Path("/proc/sys/kernel/random/boot_id").read_text(),
+            os.geteuid(),
+            os.readlink("/proc/self/ns/pid"),
+            self.region.name if chosen else None,
+        )
+        if self.rank == self.src:
+            packer = Packer(self.region)
+            packer.keep_shared = False
+            self.manifest, self.buffers = dump_manifest(packer.pack(value), packer)
+        return host, self.region.name, [len(buffer) for buffer in self.buffers]
+
+    def follow(self, ranks: list[tuple[Any, str, list[int]]]) -> int:
+        """Gives the rank that this one gets its copy from: itself, if it is to receive one."""
+        local = [rank for rank, (host, _, _) in enumerate(ranks) if host == ranks[self.rank][0]]
+        leader = self.src if self.src in local else local[0]
+        if leader != self.rank:
+            with contextlib.suppress(OSError):
+                self.region = reach(ranks[leader][1])
+                return leader
+        if self.rank != self.src:
+            self.buffers = [self.region.alloc(size, 0) for size in ranks[self.src][2]]
+        return self.rank
+
+    def transfer(self, leaders: list[int]) -> None:
+        if len(leaders) == 1:
+            return
+        group: Any = dist.new_group(leaders, backend="gloo")
+        if self.rank not in leaders:
+            return
+        for buffer in filter(len, self.buffers):
+            # A clone can be mapped without disturbing a buffer that is not to be written.
+            memory = buffer.clone() if self.rank == self.src else buffer
+            for chunk in torch.frombuffer(memory, dtype=torch.uint8).split(_CHUNK):
+                dist.broadcast(chunk, self.src, group)
+        dist.destroy_process_group(group)
+
+    def offer(self, followers: list[int]) -> dict[int, bytes]:
+        if not followers:
+            return {}
+        self.scope = self.region.open_scope()
+        bundle = self.region.bundle(b"", self.buffers)
+        self.buffers = bundle.unbundle()[1]
+        return {rank: bundle.clone().give(self.scope) for rank in followers}
+
+    def accept(self, ticket: bytes | None) -> None:
+        if ticket:
+            self.buffers = self.region.redeem(ticket).unbundle()[1]
+
+
+def broadcast(state_dict: T | None, src: int = 0, *, region: RegionLike = None) -> T:
+    """Give every rank a private, writable clone of rank `src`'s value, which others pass as None.
+
+    The data crosses the network once for each host, whose ranks then share one copy. Ranks that
+    name a region, here or in COWSHM_REGION, share only with those that name the same one.
+    """
+    if not 0 <= src < dist.get_world_size():
+        raise ValueError(f"src is {src}, but there are {dist.get_world_size()} ranks")
+    job = _Broadcast(src)
+    ranks = _everywhere(lambda: job.introduce(state_dict, region))
+    sources = _everywhere(lambda: job.follow(ranks))
+    manifest = [job.manifest]
+    dist.broadcast_object_list(manifest, src)
+    job.transfer(sorted(set(sources)))
+    followers = [rank for rank, source in enumerate(sources) if source == job.rank != rank]
+    try:
+        offers = _everywhere(lambda: job.offer(followers))
+        _everywhere(lambda: job.accept(offers[sources[job.rank]].get(job.rank)))
+    finally:
+        if job.scope:
+            job.region.close_scope(job.scope)
+    result: T = load_manifest(manifest[0], job.buffers)
+    return result

@@ -1,0 +1,239 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* The module itself, and what its types have in common: errors, waits and conversions. */
+#include "module.h"
+
+#include <math.h>
+#include <sys/socket.h>
+#include <time.h>
+
+/* A signal that falls between two sleeps, or on another thread, is noticed this much later. */
+#define SLICE_MS 50
+
+PyTypeObject *cw_region_type, *cw_buffer_type;
+static PyObject *region_full_error;
+
+static PyObject *usual_exception(int err)
+{
+	switch (-err) {
+	case ENOMEM:
+		return PyExc_MemoryError;
+	case EINVAL:
+	case ERANGE:
+	case EBADMSG:
+	case ENAMETOOLONG:
+		return PyExc_ValueError;
+	case ENOTSUP:
+	case EPROTOTYPE:
+		return PyExc_TypeError;
+	case EOVERFLOW:
+		return PyExc_OverflowError;
+	default:
+		return NULL;
+	}
+}
+
+PyObject *cw_raise(int err)
+{
+	const char *detail = cow_last_error();
+	PyObject *type = usual_exception(err), *value;
+
+	if (PyErr_Occurred())
+		return NULL;
+	value = PyUnicode_DecodeUTF8(detail, strlen(detail), "backslashreplace");
+	if (!type) {
+		type = err == -ENOSPC ? region_full_error : PyExc_OSError;
+		value = PyObject_CallFunction(type, "iN", -err, value);
+	}
+	if (value)
+		PyErr_SetObject(PyExceptionInstance_Check(value) ? (PyObject *)Py_TYPE(value) :
+								   type,
+				value);
+	Py_XDECREF(value);
+	return NULL;
+}
+
+PyObject *cw_done(int err)
+{
+	return err ? cw_raise(err) : Py_NewRef(Py_None);
+}
+
+static double now_ms(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return now.tv_sec * 1e3 + now.tv_nsec * 1e-6;
+}
+
+int cw_wait(PyObject *seconds, int (*attempt)(void *arg, int timeout_ms), void *arg)
+{
+	double left = seconds == Py_None ? INFINITY : PyFloat_AsDouble(seconds) * 1e3;
+	double deadline = now_ms() + left;
+
+	if (!(left >= 0)) {
+		if (!PyErr_Occurred())
+			PyErr_SetString(PyExc_ValueError, "timeout must be a non-negative number");
+		return -ECANCELED;
+	}
+	for (;;) {
+		int err;
+
+		UNLOCKED(err = attempt(arg, left < SLICE_MS ? (int)ceil(left) : SLICE_MS));
+		if ((err != -ETIMEDOUT && err != -EINTR) || PyErr_Occurred())
+			return err;
+		left = fmax(deadline - now_ms(), 0);
+		if (err == -ETIMEDOUT && left == 0)
+			return err;
+		if (PyErr_CheckSignals())
+			return -ECANCELED;
+	}
+}
+
+void *cw_object_new(PyTypeObject *type)
+{
+	return PyType_GenericAlloc(type, 0);
+}
+
+void cw_object_free(PyObject *self)
+{
+	PyObject *type = (PyObject *)Py_TYPE(self);
+
+	PyObject_Free(self);
+	Py_DECREF(type);
+}
+
+PyObject *cw_tuple(const int64_t *values, int count)
+{
+	PyObject *tuple = PyTuple_New(count);
+
+	for (int i = 0; tuple && i < count; i++) {
+		PyObject *value = PyLong_FromLongLong(values[i]);
+
+		if (!value || PyTuple_SetItem(tuple, i, value))
+			Py_CLEAR(tuple);
+	}
+	return tuple;
+}
+
+int cw_append(PyObject *list, PyObject *item)
+{
+	int failed = !item || PyList_Append(list, item);
+
+	Py_XDECREF(item);
+	return failed ? -ECANCELED : 0;
+}
+
+int cw_to_address(PyObject *number, void *out)
+{
+	*(void **)out = PyLong_AsVoidPtr(number);
+	return !PyErr_Occurred();
+}
+
+int cw_to_size(PyObject *number, void *out)
+{
+	*(size_t *)out = PyLong_AsSize_t(number);
+	return !PyErr_Occurred();
+}
+
+int cw_to_dims(PyObject *tuple, void *out)
+{
+	struct dims *dims = out;
+	Py_ssize_t count = PyTuple_Size(tuple);
+
+	if (count > COW_MAX_DIMS)
+		PyErr_Format(PyExc_ValueError, "%zd dimensions are more than the limit of %d",
+			     count, COW_MAX_DIMS);
+	for (dims->count = 0; !PyErr_Occurred() && dims->count < count; dims->count++)
+		dims->at[dims->count] = PyLong_AsLongLong(PyTuple_GetItem(tuple, dims->count));
+	return !PyErr_Occurred();
+}
+
+int cw_to_dtype(PyObject *name, void *out)
+{
+	const char *text = PyUnicode_AsUTF8AndSize(name, NULL);
+
+	if (text && cow_dtype_from_name(text, out))
+		PyErr_Format(PyExc_TypeError, "the dtype %U is not supported", name);
+	return !PyErr_Occurred();
+}
+
+/* A pipe or a socket pair. Python's socket objects cannot tell without changing the descriptor. */
+static PyObject *is_pipe(PyObject *Py_UNUSED(module), PyObject *file)
+{
+	int fd = PyObject_AsFileDescriptor(file);
+	struct sockaddr address;
+	socklen_t here = sizeof(address), there = sizeof(address);
+
+	if (fd < 0)
+		return NULL;
+	if (getsockname(fd, &address, &here) || getpeername(fd, &address, &there))
+		return PyBool_FromLong(errno == ENOTSOCK);
+	return PyBool_FromLong(here == sizeof(sa_family_t) && there == sizeof(sa_family_t));
+}
+
+static PyMethodDef functions[] = { { "is_pipe", is_pipe, METH_O }, { NULL } };
+
+static int add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **out)
+{
+	PyTypeObject *type = (PyTypeObject *)PyType_FromSpec(spec);
+
+	if (out)
+		*out = type;
+	return type ? PyModule_AddType(module, type) : -1;
+}
+
+static int add_error(PyObject *module)
+{
+	PyObject *bases = PyTuple_Pack(2, PyExc_OSError, PyExc_MemoryError);
+
+	if (!bases)
+		return -1;
+	region_full_error = PyErr_NewExceptionWithDoc(
+		"cowshm.RegionFullError", "The region's budget, or one of its tables, is used up.",
+		bases, NULL);
+	Py_DECREF(bases);
+	return PyModule_AddObjectRef(module, "RegionFullError", region_full_error);
+}
+
+static int add_dtypes(PyObject *module)
+{
+	PyObject *names = PyList_New(0);
+	int err = names ? 0 : -1;
+
+	for (enum cow_dtype dtype = COW_BOOL; !err && cow_dtype_name(dtype); dtype++)
+		err = cw_append(names, PyUnicode_FromString(cow_dtype_name(dtype)));
+	err = err || PyModule_AddObjectRef(module, "DTYPES", names);
+	Py_XDECREF(names);
+	return err;
+}
+
+#define CONSTANT(name) PyModule_AddIntConstant(module, #name, COW_##name)
+
+static int add_constants(PyObject *module)
+{
+	return CONSTANT(ZERO) || CONSTANT(PINNED) || CONSTANT(SHARED) || CONSTANT(EXISTING) ||
+	       CONSTANT(EXCL) || CONSTANT(KIND_BYTES) || CONSTANT(KIND_TENSOR) ||
+	       CONSTANT(KIND_CHECKPOINT) || CONSTANT(KIND_BUNDLE) || CONSTANT(MAX_DIMS) ||
+	       CONSTANT(PRODUCER) || CONSTANT(CONSUMER) ||
+	       PyModule_AddStringConstant(module, "VERSION", cow_version());
+}
+
+PyMODINIT_FUNC PyInit__core(void);
+
+PyMODINIT_FUNC PyInit__core(void)
+{
+	static struct PyModuleDef definition = { PyModuleDef_HEAD_INIT, "cowshm._core", NULL, -1,
+						 functions };
+	PyObject *module = PyModule_Create(&definition);
+
+	if (module &&
+	    (add_type(module, &cw_region_spec, &cw_region_type) ||
+	     add_type(module, &cw_buffer_spec, &cw_buffer_type) ||
+	     add_type(module, &cw_queue_spec, NULL) || add_type(module, &cw_pending_spec, NULL) ||
+	     PyModule_AddFunctions(module, cw_region_functions) ||
+	     PyModule_AddFunctions(module, cw_buffer_functions) ||
+	     PyModule_AddFunctions(module, cw_copy_functions) || add_error(module) ||
+	     add_dtypes(module) || add_constants(module)))
+		Py_CLEAR(module);
+	return module;
+}

@@ -1,0 +1,103 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* _core.Queue: a handle on a queue, which is closed with the object. */
+#include "module.h"
+
+static PyObject *queue_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
+{
+	struct object *self;
+	cow_queue *queue;
+	PyObject *region;
+	const char *name;
+	size_t capacity;
+	unsigned roles;
+	int err;
+
+	if (!PyArg_ParseTuple(args, "O!sO&I", cw_region_type, &region, &name, cw_to_size, &capacity,
+			      &roles))
+		return NULL;
+	UNLOCKED(err = cow_queue_open(cw_handle_of(region), name, capacity, roles, &queue));
+	if (err)
+		return cw_raise(err);
+	self = cw_object_new(type);
+	if (self)
+		self->handle = queue;
+	else
+		cow_queue_close(queue);
+	return (PyObject *)self;
+}
+
+static void queue_dealloc(PyObject *self)
+{
+	cow_queue_close(cw_handle_of(self));
+	cw_object_free(self);
+}
+
+struct transfer {
+	cow_queue *queue;
+	cow_buf *buf;
+};
+
+static int try_push(void *arg, int timeout_ms)
+{
+	struct transfer *job = arg;
+
+	return cow_queue_push(job->queue, job->buf, 0, timeout_ms);
+}
+
+static int try_pop(void *arg, int timeout_ms)
+{
+	struct transfer *job = arg;
+
+	return cow_queue_pop(job->queue, timeout_ms, &job->buf, NULL);
+}
+
+/* It takes the handle of a Buffer that was never mapped. */
+static PyObject *queue_push(PyObject *self, PyObject *args)
+{
+	PyObject *buffer, *seconds;
+	int err;
+
+	if (!PyArg_ParseTuple(args, "O!O", cw_buffer_type, &buffer, &seconds))
+		return NULL;
+	err = cw_wait(seconds, try_push,
+		      &(struct transfer){ cw_handle_of(self), cw_handle_of(buffer) });
+	if (!err)
+		cw_buffer_forget(buffer);
+	return cw_done(err);
+}
+
+static PyObject *queue_pop(PyObject *self, PyObject *seconds)
+{
+	struct transfer job = { cw_handle_of(self) };
+
+	return cw_buffer_new(cw_wait(seconds, try_pop, &job), &job.buf);
+}
+
+static PyObject *queue_stat(PyObject *self, PyObject *Py_UNUSED(args))
+{
+	struct cow_queue_info info;
+	int err;
+
+	UNLOCKED(err = cow_queue_stat(cw_handle_of(self), &info));
+	if (err)
+		return cw_raise(err);
+	return Py_BuildValue("{sKsKsKsKsKsKsK}", "capacity", info.capacity, "depth", info.depth,
+			     "pushed", info.pushed, "producers", info.producers, "consumers",
+			     info.consumers, "finished", info.finished, "died", info.died);
+}
+
+static PyMethodDef methods[] = {
+	{ "push", queue_push, METH_VARARGS },
+	{ "pop", queue_pop, METH_O },
+	{ "stat", queue_stat, METH_NOARGS },
+	{ NULL },
+};
+
+static PyType_Slot slots[] = {
+	{ Py_tp_new, queue_new },
+	{ Py_tp_dealloc, queue_dealloc },
+	{ Py_tp_methods, methods },
+	{ 0 },
+};
+
+PyType_Spec cw_queue_spec = { "cowshm._core.Queue", sizeof(struct object), 0, FINAL_TYPE, slots };

@@ -1,0 +1,12 @@
+# SPDX-License-Identifier: LGPL-2.1-or-later
+EXTRA_DIST += \
+	tests/python/conftest.py \
+	tests/python/processes.py \
+	tests/python/test_py_arrays.py \
+	tests/python/test_py_copy.py \
+	tests/python/test_py_load.py \
+	tests/python/test_py_multiprocessing.py \
+	tests/python/test_py_packaging.py \
+	tests/python/test_py_scenarios.py \
+	tests/python/test_py_sync.py \
+	tests/python/test_py_torch.py

@@ -1,0 +1,179 @@
+# SPDX-License-Identifier: LGPL-2.1-or-later
+"""install(), with NumPy arrays. Each test is a job of its own."""
+
+import concurrent.futures
+import multiprocessing
+import os
+import pickle
+import threading
+from multiprocessing.connection import Client, Listener
+from multiprocessing.reduction import ForkingPickler
+
+import numpy as np
+import pytest
+from processes import METHODS, MIB, fork, isolated, joined, run_python, started
+
+import cowshm
+
+
+def tickets():
+    return cowshm.stats()["tickets"]
+
+
+def in_region(array):
+    return getattr(array.base, "region_name", None) == cowshm.default_region().name
+
+
+def double(array):
+    assert in_region(array)
+    array *= 2
+    return np.array(array)
+
+
+def relay(array, pipe, queue, method):
+    assert in_region(array)
+    array[0] = -1
+    pipe.send(double(pipe.recv()))
+    joined(started(send_ones, queue, context=multiprocessing.get_context(method)))
+
+
+def send_ones(queue):
+    queue.put({"ones": np.ones(MIB)})
+
+
+@pytest.mark.parametrize("method", METHODS)
+@isolated
+def test_every_channel_carries_tickets_also_in_grandchildren(method):
+    context = multiprocessing.get_context(method)
+    array = cowshm.share(np.arange(float(MIB)))
+    (here, there), queue = context.Pipe(), context.Queue()
+    child = context.Process(target=relay, args=(array, there, queue, method))
+    cowshm.install()
+    child.start()
+    here.send(array)
+    results = [here.recv(), 2 * array, queue.get()["ones"]]
+    assert in_region(results[0]) and in_region(results[2]) and results.pop().sum() == MIB
+    joined(child)
+    with context.Pool(2) as pool:
+        results += pool.map(double, [array, np.array(array)], chunksize=1)
+    with concurrent.futures.ProcessPoolExecutor(1, context) as executor:
+        results.append(executor.submit(double, array).result())
+    assert all(map(in_region, results[2:]))
+    assert all(np.array_equal(result, 2 * np.arange(MIB)) for result in results)
+    assert array[0] == 0 and tickets() == 0
+
+
+def test_a_fork_server_older_than_the_import_still_serves_the_job():
+    run_python("""
+import multiprocessing.forkserver
+multiprocessing.forkserver.ensure_running()
+import cowshm, numpy, test_py_multiprocessing as tests
+cowshm.install()
+with multiprocessing.get_context("forkserver").Pool(1) as pool:
+    assert tests.in_region(pool.apply(tests.double, [numpy.ones(100_000)]))
+""")
+
+
+def test_a_child_whose_parent_is_no_member_sends_the_bytes():
+    run_python("""
+import multiprocessing, numpy
+def child(pipe):
+    import cowshm
+    cowshm.install()
+    pipe.send(numpy.ones(1000))
+here, there = multiprocessing.Pipe()
+process = multiprocessing.get_context("fork").Process(target=child, args=(there,))
+process.start()
+process.join()
+assert here.recv().sum() == 1000
+""")
+
+
+@isolated
+def test_a_message_is_small_good_once_and_plain_pickle_has_the_data():
+    array = cowshm.zeros(8 * MIB, "u1")
+    assert len(ForkingPickler.dumps(array)) > array.nbytes
+    cowshm.install()
+    message = ForkingPickler.dumps([array, array[1:], "text"])
+    array[:] = 1
+    assert len(message) < 1000 and tickets() == 1 and cowshm.stats()["copied"] == 0
+    whole, part, text = pickle.loads(message)
+    assert not whole.any() and text == "text"
+    whole[1] = 9
+    assert part[0] == 9
+    with pytest.raises(OSError, match="already redeemed"):
+        pickle.loads(message)
+    assert len(pickle.dumps(array)) > array.nbytes
+    assert bytes(ForkingPickler.dumps({"no": ["arrays"]})) == pickle.dumps({"no": ["arrays"]})
+
+
+@isolated
+def test_what_cannot_be_shared_is_pickled_as_before():
+    cowshm.install()
+    for value in (np.array([{}] * 5000), np.ma.ones(5000), np.ones(5000).view(np.recarray)):
+        message = ForkingPickler.dumps(value)
+        assert tickets() == 0 and type(pickle.loads(message)) is type(value)
+    with pytest.raises(TypeError, match="pickle"):
+        ForkingPickler.dumps([np.ones(MIB), threading.Lock()])
+    assert cowshm.stats()["buffers"] == 0
+
+
+def test_a_full_region_sends_the_bytes():
+    region = cowshm.Region(limit=16 * MIB)
+    code = """
+import cowshm, numpy, multiprocessing
+cowshm.install()
+arrays = [numpy.full(6 << 20, i, "u1") for i in range(5)] + [numpy.ones(50 << 20, "u1")[::2]]
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    assert all(map(numpy.array_equal, pool.apply(list, [arrays]), arrays))
+"""
+    run_python(code, env={"COWSHM_REGION": region.name})
+    assert region.stats()["buffers"] == 0
+
+
+@isolated
+def test_managers_and_network_connections_get_the_data():
+    cowshm.install()
+    array, records = np.ones(2000), cowshm.SharedList(range(3))
+    for address in (("127.0.0.1", 0), None):
+        with Listener(address) as listener, Client(listener.address) as client:
+            server = listener.accept()
+            for sender, receiver in ((client, server), (server, client)):
+                sender.send(array)
+                assert receiver.recv_bytes() == pickle.dumps(array)
+                sender.send(records)
+                assert tickets() == 0 and list(receiver.recv()) == [0, 1, 2]
+    with fork.Manager() as manager:
+        table = manager.dict(x=array)
+        assert not in_region(table["x"]) and table["x"].sum() == 2000
+
+
+def fill_and_count(array, records):
+    array[:] = len(records)
+    assert records[-1] == "9999"
+
+
+@isolated
+def test_shared_lists_and_shared_writes_need_no_install():
+    array, records = cowshm.zeros(4, shared_writes=True), cowshm.SharedList(map(str, range(10000)))
+    message = ForkingPickler.dumps(records)
+    assert len(message) < 1000 and len(pickle.loads(message)) == 10000
+    assert len(ForkingPickler.dumps(cowshm.zeros(MIB, "u1"))) > MIB
+    joined(
+        started(fill_and_count, array[1:], records, context=multiprocessing.get_context("spawn"))
+    )
+    assert array.tolist() == [0, 10000, 10000, 10000]
+
+
+@isolated
+def test_arrays_of_another_region_outlive_their_sender(tmp_path):
+    cowshm.install()
+    path = os.path.join(tmp_path, "a.npy")
+    np.save(path, np.arange(MIB))
+    here, there = fork.Pipe()
+    there.send(cowshm.load(path))
+    assert cowshm.stats()["used"] == 0
+    assert here.recv()[-1] == MIB - 1
+    np.save(path, np.arange(MIB + 1))
+    joined(started(lambda: there.send(cowshm.load(path))))
+    assert here.recv()[-1] == MIB

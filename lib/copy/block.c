@@ -122,13 +122,19 @@ static void want_ends(struct cw_flow *flow, const struct cw_plan *plan,
 	}
 }
 
+static bool needs_destination(const struct cw_plan *plan, const struct cw_block *block)
+{
+	bool has_ends = !plan->joined && (!block->x0 || block->x0 + block->nx == plan->x.n);
+
+	return !plan->long_writes || (plan->stream && has_ends);
+}
+
 static void want_destination(struct cw_flow *flow, const struct cw_plan *plan,
 			     const struct cw_block *block)
 {
 	struct cw_cursor y = block->y;
 
-	if (plan->long_writes &&
-	    (!plan->stream || plan->joined || (block->x0 && block->x0 + block->nx < plan->x.n)))
+	if (!needs_destination(plan, block))
 		return;
 	for (int64_t left = block->ny, run; left; left -= run) {
 		const char *at = block->dst + y.at[CW_DST];
@@ -145,6 +151,7 @@ static void want_destination(struct cw_flow *flow, const struct cw_plan *plan,
 	}
 }
 
+/* From the block's first row. */
 static void list_gather(struct cw_flow *flow, const struct cw_plan *plan,
 			const struct cw_block *block)
 {
@@ -154,7 +161,7 @@ static void list_gather(struct cw_flow *flow, const struct cw_plan *plan,
 	struct cw_cursor x = block->x;
 
 	for (int64_t row = 0; row < block->nx;) {
-		uintptr_t at = (uintptr_t)block->src + x.at[CW_SRC];
+		uintptr_t at = x.at[CW_SRC] - block->x.at[CW_SRC];
 
 		for (int64_t run = cw_advance(&x, &plan->x, block->nx - row); run--;
 		     row++, at += step)
@@ -164,35 +171,67 @@ static void list_gather(struct cw_flow *flow, const struct cw_plan *plan,
 				};
 	}
 	flow->count = to - flow->ahead;
-	for (int i = 0; i < CW_GATHER_LEAD; i++) {
+	for (int i = 0; i < CW_GATHER_LEAD; i++)
 		to[i] = to[-1];
-		cw_prefetch_four(flow->ahead[i].at, CW_LINE);
-	}
+}
+
+/* Likewise, and a line of every row at a time: that keeps more of memory's banks busy. */
+static void list_columns(struct cw_flow *flow, const struct cw_plan *plan,
+			 const struct cw_block *block)
+{
+	const int64_t last = block->ny * plan->unit[CW_SRC] - 1, step = plan->x.axis->step[CW_SRC];
+
+	flow->count = 0;
+	for (int64_t i = 0; i < last + CW_LINE; i += CW_LINE)
+		for (int64_t row = 0; row < block->nx && flow->count < CW_FETCHES; row += 4)
+			flow->ahead[flow->count++] =
+				(struct cw_fetch){ row * step + MIN(i, last), step };
 }
 
 /* Rounded up, so that the last fetch falls due, and no more. */
-static void set_pace(struct cw_flow *flow, char *gather, int64_t bytes)
+static void set_pace(struct cw_flow *flow, const char *origin, char *gather, int64_t bytes)
 {
-	flow->pacer = (struct cw_pacer){ flow->ahead, 0, ((flow->count << 32) + bytes - 1) / bytes,
-					 gather };
+	flow->pacer = (struct cw_pacer){ flow->ahead, (uintptr_t)origin, 0,
+					 ((flow->count << 32) + bytes - 1) / bytes, gather };
+}
+
+static void want_nothing(struct cw_flow *flow)
+{
+	flow->count = flow->listed_nx = 0;
 }
 
 void cw_block_fetch(struct cw_block *block, const struct cw_plan *plan, struct cw_flow *flow,
 		    char *room, int64_t bytes)
 {
-	flow->count = 0;
-	if (!block) {
-		set_pace(flow, NULL, bytes);
-	} else if (!plan->gather_pitch || block->ny * plan->unit[CW_SRC] < CW_BURST) {
-		want_source(flow, plan, block);
-		want_destination(flow, plan, block);
-		set_pace(flow, NULL, bytes);
-	} else {
-		want_destination(flow, plan, block);
-		set_pace(flow, NULL, 1);
-		plan->kernels->pull(&flow->pacer, 1);
-		list_gather(flow, plan, block);
-		set_pace(flow, room, bytes);
-		block->gathered = room;
+	int64_t run = block ? block->ny * plan->unit[CW_SRC] : 0;
+	bool even = block && block->x.i[0] + block->nx <= plan->x.axis->n;
+	bool gathers = plan->gather_pitch && run >= CW_BURST;
+	bool columns = even && plan->tile && plan->long_writes && block->nz == 1 &&
+		       run >= 2 * CW_BURST && labs(plan->x.axis->step[CW_SRC]) > run + CW_LINE;
+	const char *origin;
+
+	if (!gathers && !columns) {
+		want_nothing(flow);
+		if (block) {
+			want_source(flow, plan, block);
+			want_destination(flow, plan, block);
+		}
+		set_pace(flow, NULL, NULL, bytes);
+		return;
 	}
+	if (needs_destination(plan, block)) {
+		want_nothing(flow);
+		want_destination(flow, plan, block);
+		set_pace(flow, NULL, NULL, 1);
+		plan->kernels->pull(&flow->pacer, 1);
+	}
+	if (!even || flow->listed_nx != block->nx || flow->listed_ny != block->ny)
+		(gathers ? list_gather : list_columns)(flow, plan, block);
+	flow->listed_nx = even ? block->nx : 0;
+	flow->listed_ny = block->ny;
+	origin = block->src + block->x.at[CW_SRC];
+	block->gathered = gathers ? room : NULL;
+	set_pace(flow, origin, gathers ? room : NULL, bytes);
+	for (int i = 0; gathers && i < CW_GATHER_LEAD; i++)
+		cw_prefetch_four((uintptr_t)origin + flow->ahead[i].at, CW_LINE);
 }

@@ -24,6 +24,7 @@ struct cw_fetch {
 /* Spreads a list of fetches over the bytes of a block. */
 struct cw_pacer {
 	const struct cw_fetch *next;
+	uintptr_t origin;     /* added to their addresses */
 	int64_t credit, pace; /* fetches, and fetches a byte, times 2^32 */
 	char *gather;	      /* NULL to prefetch only */
 };
@@ -44,6 +45,8 @@ struct cw_flow {
 	/* The next block, fetched at an even pace while this one is written. */
 	struct cw_fetch ahead[CW_FETCHES + CW_GATHER_LEAD];
 	int64_t count;
+	int64_t listed_nx,
+		listed_ny; /* the list also serves other blocks of this size with even rows */
 	struct cw_pacer pacer;
 };
 

@@ -10,7 +10,7 @@
 #define PIECE 1024
 /* Streaming stores reach full speed in runs of 4 lines. Reads need longer ones. */
 #define WRITE_RUN 256
-#define READ_RUN 1024
+#define READ_RUN 2048
 /* How far ahead to prefetch where the source is read in order anyway. */
 #define BLOCK 32768
 /* Addresses this far apart share a set of a typical second cache. */
@@ -308,7 +308,7 @@ static int64_t choose_gather_pitch(const struct cw_plan *plan)
 
 	if (plan->method != CW_TRANSPOSE || !plan->stream || plan->z.block > 1 ||
 	    bytes < CW_BURST || cw_group_most(&plan->x) * bursts > CW_FETCHES / 2 ||
-	    plan->x.block * (step & -step) < 8 * CACHE_WAY)
+	    plan->x.block * (step & -step) < 6 * CACHE_WAY)
 		return 0;
 	return bursts * CW_BURST + CW_LINE;
 }

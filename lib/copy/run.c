@@ -315,6 +315,8 @@ static void run_blocks(void *arg, int seat, int64_t first, int64_t end)
 	worker.flow = job->memory ? (struct cw_flow *)(job->memory + seat * job->seat_bytes) : NULL;
 	worker.seat = seat;
 	worker.even_rows = worker.even_step = 0;
+	if (worker.flow)
+		worker.flow->listed_nx = 0;
 	if (worker.flow && plan->stream)
 		memset(worker.flow->tail_end, 0, tails * sizeof(char *));
 	cw_block_locate(&blocks[first & 1], plan, first);

@@ -94,6 +94,26 @@ Test(copy, matrices_of_many_blocks_match_a_naive_loop)
 	under_every_tuning(8, copy_matrix);
 }
 
+/* Rows 8 KiB apart, in one run or several: the planner gathers these before it transposes them. */
+static void copy_rows_that_share_cache_sets(void)
+{
+	int64_t elem = random_below(4) ? 1 << random_below(5) : 3,
+		pitch = elem == 3 ? 8192 : 8192 / elem;
+	int64_t runs = 1 + random_below(3), rows = (70 + random_below(500 / elem)) / runs;
+	int64_t columns = (200 + random_below(5000)) / elem;
+	struct shape shape = { 3, runs * rows * columns, { runs, rows, columns } };
+	struct array dst =
+		place_array(0, &shape, LIST(rows, 1, runs * rows + random_below(2)), elem);
+	struct array src = place_array(1, &shape, LIST((rows + 1) * pitch, pitch, 1), elem);
+
+	check_copy(&shape, &dst, &src);
+}
+
+Test(copy, power_of_two_strides_match_a_naive_loop)
+{
+	under_every_tuning(10, copy_rows_that_share_cache_sets);
+}
+
 static void copy_overlapping(void)
 {
 	size_t elem = random_size();

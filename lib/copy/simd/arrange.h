@@ -134,7 +134,8 @@ struct tile {
 	/* The tile after this one, to bring into the first cache; or NULL. */
 	const char *next_src;
 	const int64_t *next_row;
-	/* For units that need padding: the bytes to write to each row, and the lookups. */
+	/* For units that need padding: the bytes that each row of the output has left, and the
+	 * lookups. */
 	int64_t write;
 	vec pad, unpad;
 };
@@ -180,11 +181,12 @@ INLINE void store_lanes(const struct tile *tile, vec bands[LANES][16], int i, in
 	UNROLL
 	for (int lane = 0; lane < LANES; lane++) {
 		char *to = tile->to + (lane * (16 / unit) + i) * tile->pitch;
+		vec value = pads ? look_up(rows[lane], tile->unpad) : rows[lane];
 
-		if (pads)
-			store_part(to, look_up(rows[lane], tile->unpad), tile->write);
+		if (pads && tile->write < VECTOR)
+			store_part(to, value, tile->write);
 		else
-			store(to, rows[lane]);
+			store(to, value);
 	}
 }
 
@@ -290,21 +292,25 @@ INLINE void transpose_padded(char *stage, const char *src, const int64_t *row, i
 {
 	const int64_t side = VECTOR / unit;
 	struct tile tile = { .pitch = nx * size };
-	uint8_t pad[VECTOR], unpad[VECTOR];
+	vec_u16 at = { 0 }, pad = { 0 }, unpad = { 0 };
 
-	for (int i = 0; i < VECTOR; i++) {
-		pad[i] = (uint8_t)(i / unit * size + i % unit);
-		unpad[i] = (uint8_t)(i + (i * (4096 / (int)size + 1) >> 12) * (unit - size));
+	for (int i = 0; i < VECTOR / 2; i++)
+		at[i] = 2 * i;
+	/* The even bytes, then the odd ones. The multiplication divides by the size. */
+	for (int shift = 0; shift <= 8; shift += 8, at += 1) {
+		pad |= (at / (uint16_t)unit * (uint16_t)size + at % (uint16_t)unit) << shift;
+		unpad |= (at + (at * (uint16_t)(1024 / size + 1) >> 10) * (uint16_t)(unit - size))
+			 << shift;
 	}
-	tile.pad = load(pad);
-	tile.unpad = load(unpad);
+	tile.pad = (vec)pad;
+	tile.unpad = (vec)unpad;
 	for (int64_t y = 0; y < ny; y += side) {
 		tile.src = src + y * size;
 		tile.read = (ny - y) * size;
 		for (int64_t x = 0; x < nx; x += side) {
 			tile.to = stage + y * tile.pitch + x * size;
 			tile.row = row + x;
-			tile.write = MIN(nx - x, side) * size;
+			tile.write = (nx - x) * size;
 			transpose_tile(&tile, unit, true);
 		}
 	}

@@ -12,7 +12,6 @@
 #include "copy/simd/unmasked.h"
 
 typedef uint8_t vec_u8 __attribute__((vector_size(VECTOR)));
-typedef uint16_t vec_u16 __attribute__((vector_size(VECTOR)));
 
 #ifdef __clang__
 #define PICK(type, a, b, ...) (vec) __builtin_shufflevector((type)(a), (type)(b), __VA_ARGS__)

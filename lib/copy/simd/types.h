@@ -30,6 +30,7 @@ typedef long long vec __attribute__((vector_size(VECTOR)));
 typedef unsigned long long vec_u64 __attribute__((vector_size(VECTOR)));
 typedef int32_t vec_i32 __attribute__((vector_size(VECTOR)));
 typedef uint32_t vec_u32 __attribute__((vector_size(VECTOR)));
+typedef uint16_t vec_u16 __attribute__((vector_size(VECTOR)));
 typedef float vec_f32 __attribute__((vector_size(VECTOR)));
 typedef double vec_f64 __attribute__((vector_size(VECTOR)));
 

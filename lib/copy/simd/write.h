@@ -42,11 +42,13 @@ INLINE void pull(struct cw_pacer *pacer, int64_t bytes)
 			/* Kept out of the second cache, where these rows would evict each other. */
 			UNROLL
 			for (int i = CW_LINE - 1; i < CW_BURST; i += CW_LINE)
-				__builtin_prefetch((const void *)(fetch[CW_GATHER_LEAD].at + i), 0,
-						   0);
-			copy_burst(pacer->gather + fetch->arg, (const char *)fetch->at, false);
+				__builtin_prefetch((const void *)(pacer->origin +
+								  fetch[CW_GATHER_LEAD].at + i),
+						   0, 0);
+			copy_burst(pacer->gather + fetch->arg,
+				   (const char *)(pacer->origin + fetch->at), false);
 		} else {
-			cw_prefetch_four(fetch->at, fetch->arg);
+			cw_prefetch_four(pacer->origin + fetch->at, fetch->arg);
 		}
 	}
 }

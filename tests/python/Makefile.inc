@@ -10,3 +10,8 @@ EXTRA_DIST += \
 	tests/python/test_py_scenarios.py \
 	tests/python/test_py_sync.py \
 	tests/python/test_py_torch.py
+
+EXTRA_DIST += tests/bench/python_package.py
+benchmarks += bench-python
+bench-python: all
+	PYTHONPATH='$(abs_builddir)/python' $(PYTHON) $(srcdir)/tests/bench/python_package.py $(ONLY)

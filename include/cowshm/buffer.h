@@ -68,8 +68,8 @@ COW_API int cow_slice(cow_buf *buf, size_t offset, size_t size, cow_buf **out);
 /**
  * cow_slice_at() - cow_slice() of whichever buffer cow_map() has mapped around @address.
  *
- * Wrapped and COW_SHARED buffers are not found by address. The buffer must not be released
- * meanwhile.
+ * COW_SHARED buffers are not found by address, nor wrapped ones until cow_cede(). The buffer must
+ * not be released meanwhile.
  *
  * Return: 0, or -ENOENT if no one mapped buffer of this process has all of these bytes.
  */
@@ -149,6 +149,27 @@ COW_API int cow_compact(cow_buf *buf);
  * Other threads may write meanwhile. Sharing @buf again and cow_region_trim() do this too.
  */
 COW_API int cow_tidy(cow_buf *buf);
+
+/**
+ * cow_cede() - Take over the management of a mapped buffer's pages, as a user of malloc may.
+ *
+ * From here on mprotect() and mlock() on them last, and sharing copies the bytes asked for, which
+ * must then be readable. Use cow_discard() in place of MADV_DONTNEED. Other threads may write
+ * meanwhile. A wrapped buffer is found by address once ceded, so it must overlap no mapped buffer.
+ *
+ * Return: 0, -EINVAL if @buf is not mapped, -ENOTSUP if it is COW_SHARED or mapped as COW_PINNED.
+ */
+COW_API int cow_cede(cow_buf *buf);
+
+/**
+ * cow_discard() - Zero whole pages of a ceded buffer, and give their memory back.
+ *
+ * They must be writable, and may lose what mlock() and madvise() have set. Shared memory goes back
+ * in units of 2 MiB, and only if no other holder has it.
+ *
+ * Return: 0, -ERANGE, or -EINVAL if the bytes are not whole pages or @buf is not ceded.
+ */
+COW_API int cow_discard(cow_buf *buf, size_t offset, size_t size);
 
 /**
  * cow_unshare() - Make a COW_SHARED buffer an ordinary copy-on-write one, with no copy.

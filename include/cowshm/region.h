@@ -41,6 +41,15 @@ COW_API int cow_region_open_fd(int fd, unsigned flags, cow_region **out);
 COW_API int cow_region_fd(cow_region *region);
 
 /**
+ * cow_region_move_fd() - Give the region's descriptor another number, and close the old one.
+ *
+ * It waits for the calls that other threads are in. Do not call it from a callback of the library.
+ *
+ * Return: the new descriptor, -EMFILE, or as cow_region_fd().
+ */
+COW_API int cow_region_move_fd(cow_region *region);
+
+/**
  * cow_region_name() - The plain name or absolute path by which others can open the region.
  */
 COW_API const char *cow_region_name(const cow_region *region);

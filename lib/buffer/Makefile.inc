@@ -4,6 +4,7 @@ core_sources += \
 	lib/buffer/alloc.c \
 	lib/buffer/attach.c \
 	lib/buffer/buffer.h \
+	lib/buffer/cede.c \
 	lib/buffer/cell.c \
 	lib/buffer/compact.c \
 	lib/buffer/fork.c \

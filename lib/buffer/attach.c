@@ -1,8 +1,10 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /* The public face of regions: one attachment for each, which lasts while it is open or in use. */
 #include <string.h>
+#include <unistd.h>
 
 #include "buffer/mapping.h"
+#include "os/file.h"
 #include "os/memory.h"
 
 static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -219,6 +221,24 @@ int cow_region_fd(cow_region *region)
 	int err = begin_looking(region);
 
 	return err ? err : cw_end(cw_region_fd(&region->core));
+}
+
+int cow_region_move_fd(cow_region *region)
+{
+	int old, fd;
+
+	if (!region)
+		return cw_fail(EINVAL, "no region was given");
+	/* Others use the number that they were given until they leave the gate. */
+	cw_gate_shut();
+	old = cw_region_fd(&region->core);
+	fd = old < 0 ? old : cw_os_dup(old);
+	if (fd >= 0) {
+		cw_store(&region->core.fd, fd);
+		close(old);
+	}
+	cw_gate_reopen(false);
+	return fd;
 }
 
 int cow_region_trim(cow_region *region)

@@ -173,7 +173,7 @@ static int shed_if_private(cow_buf *buf, bool nobody_writes, const char *operati
 		return err;
 	cw_reap_before(&cw_region_of(buf)->core, buf->size);
 	pthread_mutex_lock(&buf->mapping->lock);
-	err = shed(buf, nobody_writes);
+	err = shed(buf, nobody_writes && !buf->mapping->ceded);
 	pthread_mutex_unlock(&buf->mapping->lock);
 	return cw_end(err);
 }

@@ -117,11 +117,16 @@ static void save_local(void *cell, void *arg)
 
 static void save_mapping(void *cell, void *arg)
 {
-	const cow_buf *buf = cell;
+	cow_buf *buf = cell;
 	struct cursor *cursor = arg;
 
 	if (!inherited(buf) || !maps_file(buf))
 		return;
+	if (buf->mapping->ceded) {
+		if (!cursor->bytes)
+			cw_ceded_bequeath(buf);
+		return;
+	}
 	if (cursor->bytes)
 		memcpy(cursor->bytes + cursor->size, buf->mapping->data, buf->size);
 	cursor->size += buf->size;
@@ -204,12 +209,14 @@ static void restore_mapping(void *cell, void *arg)
 
 	if (!inherited(buf) || !maps_file(buf))
 		return;
+	mapping->state = CW_ANONYMOUS;
+	if (mapping->ceded)
+		return;
 	if (!cursor->bytes ||
 	    cw_os_map_at(mapping->start, -1, 0, mapping->pages * CW_PAGE, CW_MAP_ANONYMOUS))
 		buf->flags |= COW_NOFORK;
 	else
 		memcpy(mapping->data, cursor->bytes + cursor->size, buf->size);
-	mapping->state = CW_ANONYMOUS;
 	cursor->size += buf->size;
 }
 

@@ -141,6 +141,7 @@ void cw_mapping_destroy(struct cw_mapping *mapping)
 	}
 	cw_lineage_destroy(mapping->lineage);
 	pthread_mutex_destroy(&mapping->lock);
+	free(mapping->replaced);
 	free(mapping);
 }
 

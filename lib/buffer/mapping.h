@@ -74,8 +74,10 @@ struct cw_mapping {
 	char *start; /* of the page that has it */
 	size_t pages;
 	enum cw_mapping_state state;
-	bool hollow;	   /* blocks beneath private pages have been given back */
-	unsigned overlays; /* kernel mappings beyond the first */
+	bool hollow; /* blocks beneath private pages have been given back */
+	bool ceded;
+	unsigned overlays;  /* kernel mappings beyond the first */
+	uint64_t *replaced; /* if ceded: pages that are anonymous memory now, or NULL */
 	pthread_mutex_t lock;
 	struct cw_lineage *lineage;
 	struct cw_address *address;
@@ -135,6 +137,11 @@ void cw_lineage_destroy(struct cw_lineage *lineage);
 
 /* With the mapping locked: punch the blocks beneath it that @private pages hide. */
 void cw_mapping_hollow(cow_buf *buf, const uint64_t *private);
+
+/* cede.c */
+
+/* Before a fork whose child will hold nothing: make a ceded mapping's pages all private. */
+void cw_ceded_bequeath(cow_buf *buf);
 
 /* address.c */
 

@@ -323,7 +323,7 @@ int cw_mapping_snapshot(cow_buf *buf, size_t offset, size_t size, struct cw_piec
 	if (size < CW_MAP_MIN)
 		return cw_handle_copy(cw_region_of(buf), buf, offset, size, out);
 	pthread_mutex_lock(&mapping->lock);
-	if (mapping->state == CW_OVER)
+	if (mapping->state == CW_OVER && !mapping->ceded)
 		err = snapshot_private(buf, offset, size, out);
 	else if (mapping->state == CW_THROUGH && size >= buf->size / SLICE_FRACTION &&
 		 !cw_mapping_privatize(buf))

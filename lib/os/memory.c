@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "os/error.h"
 #include "os/limits.h"
@@ -14,6 +16,7 @@
 
 #ifndef MADV_POPULATE_READ
 #define MADV_POPULATE_READ 22
+#define MADV_POPULATE_WRITE 23
 #endif
 #ifndef MADV_COLLAPSE
 #define MADV_COLLAPSE 25
@@ -108,9 +111,10 @@ int cw_os_protect(void *at, size_t size, bool writable)
 int cw_os_advise(void *at, size_t size, enum cw_advice advice)
 {
 	static const int advices[] = { MADV_DONTFORK, MADV_DONTDUMP, MADV_DONTNEED,
-				       MADV_POPULATE_READ };
+				       MADV_POPULATE_READ, MADV_POPULATE_WRITE };
 
-	if (madvise(at, size, advices[advice]))
+	/* Not madvise(), which under the preload means what it does on anonymous memory. */
+	if (syscall(SYS_madvise, at, size, advices[advice]))
 		return cw_fail_errno("madvise %zu bytes", size);
 	return 0;
 }

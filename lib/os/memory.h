@@ -29,6 +29,7 @@ enum cw_advice {
 	CW_ADVISE_NO_DUMP,
 	CW_ADVISE_DROP,	    /* a private mapping's own pages: the file shows through again */
 	CW_ADVISE_POPULATE, /* map now what is there, copying nothing */
+	CW_ADVISE_PRIVATE,  /* copy a private mapping's pages now, as a write would */
 };
 
 int cw_os_advise(void *at, size_t size, enum cw_advice advice);

@@ -50,6 +50,7 @@ include lib/tensor/Makefile.inc
 include lib/sync/Makefile.inc
 include lib/gpu/Makefile.inc
 include lib/python/Makefile.inc
+include lib/preload/Makefile.inc
 include tools/Makefile.inc
 include tests/Makefile.inc
 

@@ -17,6 +17,7 @@ cowshm_SOURCES = \
 	tools/put.c \
 	tools/regions.c \
 	tools/rm.c \
+	tools/run.c \
 	tools/text.c \
 	tools/tool.h
 dist_doc_DATA += docs/tool.md

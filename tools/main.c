@@ -17,6 +17,7 @@ static const struct command *const commands[] = {
 	&ls_command,
 	&rm_command,
 	&diff_command,
+	&run_command,
 	&demo_command,
 };
 /* clang-format on */

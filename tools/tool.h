@@ -37,6 +37,7 @@ extern const struct command get_command;
 extern const struct command ls_command;
 extern const struct command put_command;
 extern const struct command rm_command;
+extern const struct command run_command;
 
 /* main.c */
 

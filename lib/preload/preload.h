@@ -1,0 +1,162 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/*
+ * libcowshm-preload.so: a program's large allocations become mapped buffers.
+ *
+ * It runs inside other people's locks, so two rules hold throughout. Finding out that an address is
+ * not ours takes no lock and calls nothing. And allocating and freeing never wait for a fork, whose
+ * other handlers may be waiting for a lock that the caller holds: see section.c.
+ */
+#ifndef CW_PRELOAD_PRELOAD_H
+#define CW_PRELOAD_PRELOAD_H
+
+#include <cowshm.h>
+#include <pthread.h>
+
+#include "os/util.h"
+#include "preload/tally.h"
+
+#define CW_INTERPOSE __attribute__((visibility("default")))
+/* Any other model may call malloc() on a thread's first access. */
+#define CW_THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
+
+#pragma GCC visibility push(hidden)
+
+/* The memory behind one large allocation. */
+struct cw_block {
+	char *start; /* of whole pages */
+	size_t capacity;
+	char *data;  /* what the program was given; NULL while the block is warm */
+	size_t size; /* usable from there, in whole pages */
+	cow_buf *buf;
+	uint32_t generation; /* odd while it is in the table */
+	bool anonymous;	     /* outside the region, so the kernel treats it as malloc's */
+	bool dense;	     /* known to have memory behind it */
+	bool credit;	     /* its size earns huge pages once, when it is freed dense */
+	bool counted;	     /* as CW_SHARED */
+	bool forked;
+	bool ceded;
+	size_t huge;	 /* this much of it has been offered huge pages */
+	size_t hinted;	 /* and this much only on the program's word */
+	uint8_t *traits; /* for each page, what the program has set; or NULL */
+	uint64_t idle_since_ns;
+	struct cw_block *next; /* unused, warm, or waiting to be freed */
+};
+
+/* next.c */
+
+/* Whatever comes after this library in the search order. The first four can always be called. */
+extern struct cw_next {
+	void *(*malloc)(size_t size);
+	void *(*calloc)(size_t count, size_t size);
+	void *(*realloc)(void *data, size_t size);
+	void (*free)(void *data);
+	void *(*memalign)(size_t alignment, size_t size);
+	void *(*aligned_alloc)(size_t alignment, size_t size);
+	int (*posix_memalign)(void **out, size_t alignment, size_t size);
+	size_t (*malloc_usable_size)(void *data);
+	int (*malloc_trim)(size_t pad);
+	int (*madvise)(void *at, size_t size, int advice);
+	int (*mprotect)(void *at, size_t size, int protection);
+	int (*mlock)(const void *at, size_t size);
+	int (*mlock2)(const void *at, size_t size, unsigned flags);
+	int (*mlockall)(int flags);
+	int (*pthread_attr_setstack)(pthread_attr_t *attributes, void *at, size_t size);
+	int (*close)(int fd);
+	int (*close_range)(unsigned first, unsigned last, int flags);
+	void (*closefrom)(int first);
+	int (*dup2)(int from, int to);
+	int (*dup3)(int from, int to, int flags);
+	void (*sdallocx)(void *data, size_t size, int flags); /* jemalloc's, or NULL */
+	bool found;
+} cw_next;
+
+void cw_next_find(void);
+/* Only from the constructor, because a failed search leaves an error for dlerror(). */
+void cw_next_find_optional(void);
+/* The size of what was allocated during the search, which is page-aligned; 0 for anything else. */
+size_t cw_early_size(const void *data);
+
+static inline const struct cw_next *cw_after(void)
+{
+	if (cw_unlikely(!cw_acquire(&cw_next.found)))
+		cw_next_find();
+	return &cw_next;
+}
+
+/* setup.c */
+
+/* Allocations from this size on are diverted. SIZE_MAX while none are. */
+extern size_t cw_min_size;
+extern size_t cw_warm_cap;
+
+/* Whether the code at @caller must not be given a block. */
+bool cw_exempt(const void *caller);
+/* Inside a section: the region, opened now if need be, or NULL. */
+cow_region *cw_the_region(void);
+/* From anywhere. */
+bool cw_region_is_open(void);
+void cw_count(enum cw_count which, size_t bytes);
+void cw_setup_in_child(void);
+
+/* section.c */
+
+/* False if a fork is under way, or this thread is in a section already. Leaving restores errno. */
+bool cw_section_enter(void);
+void cw_section_leave(void);
+/* Whether this thread is in a section, or forking. */
+bool cw_section_inside(void);
+/* From anywhere: cw_block_free(), now or as soon as possible. */
+void cw_section_free(struct cw_block *block);
+int cw_watch_forks(void);
+
+/* table.c: the first four only inside a section. */
+
+/* A zeroed block for these pages, or NULL. */
+struct cw_block *cw_table_add(char *start, size_t capacity, bool anonymous);
+void cw_table_remove(struct cw_block *block);
+/* mremap() an anonymous block. */
+bool cw_table_remap(struct cw_block *block, size_t capacity);
+/* Blocks may come and go meanwhile. */
+void cw_table_each(void (*each)(struct cw_block *block));
+/* The block that was given out as @data, or NULL. */
+struct cw_block *cw_table_find(const void *data);
+/* The first region block with pages in [*@from, *@to), which is then cut to those; or NULL. */
+struct cw_block *cw_table_overlap(char **from, char **to);
+
+/* block.c: all inside a section. */
+
+enum cw_wish {
+	CW_WISH_ZERO = 1 << 0,
+	CW_WISH_GROWING = 1 << 1,
+	CW_WISH_ANONYMOUS = 1 << 2, /* which is zero */
+};
+
+struct cw_block *cw_block_new(size_t size, size_t alignment, unsigned wishes);
+/* Without copying. Only an anonymous block may move. */
+bool cw_block_resize(struct cw_block *block, size_t size);
+void cw_block_free(struct cw_block *block);
+/* The program expects to use all of the block up to @end. */
+void cw_block_hint(struct cw_block *block, const char *end);
+/* Let go of the warm blocks, and say whether there were any. */
+bool cw_blocks_cool(void);
+/* And give the region's warm memory back too. */
+bool cw_blocks_trim(void);
+void cw_blocks_before_fork(void);
+void cw_blocks_count_shared(void);
+
+/* pages.c */
+
+/* Give back the memory of whole pages that are about to be freed anyway. Inside a section. */
+void cw_pages_abandon(struct cw_block *block, char *from, char *to);
+void cw_pages_in_child(void);
+
+/* descriptor.c */
+
+void cw_descriptor_guard(cow_region *region);
+void cw_descriptor_in_child(void);
+/* Whether the guarded region's file has these numbers. */
+bool cw_is_region_file(dev_t device, ino_t inode);
+
+#pragma GCC visibility pop
+
+#endif

@@ -17,3 +17,4 @@ include tests/copy/Makefile.inc
 include tests/model/Makefile.inc
 include tests/sync/Makefile.inc
 include tests/python/Makefile.inc
+include tests/preload/Makefile.inc

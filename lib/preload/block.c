@@ -276,7 +276,7 @@ struct cw_block *cw_block_new(size_t size, size_t alignment, unsigned wishes)
 		cw_count(CW_REUSED, size);
 	} else {
 		cool(cw_warm_cap);
-		block = from_region(region, capacity, wishes);
+		block = cw_descriptor_check() ? from_region(region, capacity, wishes) : NULL;
 	}
 	if (!block)
 		return NULL;
@@ -311,12 +311,13 @@ bool cw_block_resize(struct cw_block *block, size_t size)
 	return done;
 }
 
-/* Whether three quarters of its pages have memory. */
-static bool was_filled(const struct cw_block *block)
+bool cw_block_filled(const struct cw_block *block)
 {
 	size_t pages = block->size / CW_PAGE, missing = 0;
 	unsigned char present[1024];
 
+	if (block->dense || block->sparse || block->anonymous)
+		return block->dense;
 	for (size_t done = 0, step; done < pages && missing <= pages / 4; done += step) {
 		step = MIN(pages - done, sizeof(present));
 		if (mincore(block->data + done * CW_PAGE, step * CW_PAGE, present))
@@ -350,7 +351,7 @@ void cw_block_free(struct cw_block *block)
 	count_if_shared(block);
 	cw_sub(&hinted, block->hinted);
 	block->hinted = 0;
-	block->dense = !block->anonymous && (block->dense || was_filled(block));
+	block->dense = cw_block_filled(block);
 	/* A mapping that has been shared or ceded is private for good, and slow to write. */
 	if (!block->dense || block->counted || block->ceded || block->capacity > cw_warm_cap) {
 		destroy(block);

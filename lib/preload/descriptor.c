@@ -25,6 +25,22 @@ void cw_descriptor_guard(cow_region *opened)
 		cw_release(&guarded, fd);
 }
 
+bool cw_descriptor_check(void)
+{
+	static bool lost;
+	int was = cw_load(&guarded), fd;
+
+	/* Looking for it means going through all of /proc. */
+	if (cw_load(&lost))
+		return false;
+	fd = cow_region_fd(region);
+	if (fd < 0)
+		cw_store(&lost, true);
+	else if (was >= 0 && was != fd)
+		cw_cas(&guarded, &was, fd);
+	return fd >= 0;
+}
+
 void cw_descriptor_in_child(void)
 {
 	owner = getpid();

@@ -170,7 +170,7 @@ static void move_in_steps(char *to, struct cw_block *block, size_t size)
 
 static void *realloc_block(struct cw_block *block, size_t size, const void *caller)
 {
-	bool anonymous = size >= REALLOC_ANONYMOUS, sparse = anonymous || !block->dense;
+	bool anonymous = size >= REALLOC_ANONYMOUS, sparse;
 	size_t kept = MIN(size, block->size);
 	char *moved;
 
@@ -181,6 +181,8 @@ static void *realloc_block(struct cw_block *block, size_t size, const void *call
 		if (resized)
 			return block->data;
 	}
+	block->sparse = !cw_block_filled(block);
+	sparse = anonymous || block->sparse;
 	moved = divert(size, 1,
 		       (anonymous ? CW_WISH_ANONYMOUS :
 			sparse	  ? CW_WISH_ZERO :

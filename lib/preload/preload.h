@@ -31,6 +31,7 @@ struct cw_block {
 	uint32_t generation; /* odd while it is in the table */
 	bool anonymous;	     /* outside the region, so the kernel treats it as malloc's */
 	bool dense;	     /* known to have memory behind it */
+	bool sparse;	     /* known not to have had, before it was read for a move */
 	bool credit;	     /* its size earns huge pages once, when it is freed dense */
 	bool counted;	     /* as CW_SHARED */
 	bool forked;
@@ -134,6 +135,8 @@ enum cw_wish {
 struct cw_block *cw_block_new(size_t size, size_t alignment, unsigned wishes);
 /* Without copying. Only an anonymous block may move. */
 bool cw_block_resize(struct cw_block *block, size_t size);
+/* From anywhere: whether three quarters of its pages have memory. */
+bool cw_block_filled(const struct cw_block *block);
 void cw_block_free(struct cw_block *block);
 /* The program expects to use all of the block up to @end. */
 void cw_block_hint(struct cw_block *block, const char *end);
@@ -153,6 +156,8 @@ void cw_pages_in_child(void);
 /* descriptor.c */
 
 void cw_descriptor_guard(cow_region *region);
+/* Inside a section. False, from then on, once the descriptor is lost in spite of the guard. */
+bool cw_descriptor_check(void);
 void cw_descriptor_in_child(void);
 /* Whether the guarded region's file has these numbers. */
 bool cw_is_region_file(dev_t device, ino_t inode);

@@ -28,11 +28,12 @@ static struct cw_tally own_tally, *tally = &own_tally;
 
 /*
  * Two callers allocate while they cannot be called: libcowshm, under its own locks, and the dynamic
- * linker, in the middle of updating the thread-local storage that libcowshm uses.
+ * linker, in the middle of updating the thread-local storage that libcowshm uses. And
+ * jemalloc's operator new may call malloc(), though its operator delete does not call free().
  */
 static struct segment {
 	uintptr_t inside, start, size;
-} exempt[2];
+} exempt[3];
 
 bool cw_exempt(const void *caller)
 {
@@ -56,7 +57,7 @@ static int find_exempt(struct dl_phdr_info *object, size_t size, void *unused)
 		end = MAX(end, object->dlpi_addr + header->p_vaddr + header->p_memsz);
 	}
 	for (size_t i = 0; i < CW_COUNT(exempt); i++)
-		if (exempt[i].inside >= start && exempt[i].inside < end)
+		if (exempt[i].inside && exempt[i].inside >= start && exempt[i].inside < end)
 			exempt[i] = (struct segment){ 0, start, end - start };
 	return 0;
 }
@@ -176,6 +177,7 @@ __attribute__((constructor)) static void start(void)
 	cw_next_find_optional();
 	exempt[0].inside = (uintptr_t)cow_version();
 	exempt[1].inside = getauxval(AT_BASE);
+	exempt[2].inside = (uintptr_t)cw_next.sdallocx;
 	dl_iterate_phdr(find_exempt, NULL);
 	region_name = variable("COWSHM_REGION");
 	tally_path = variable(CW_TALLY_VARIABLE);

@@ -7,7 +7,7 @@ tests_preload_cede_CPPFLAGS = $(test_cppflags)
 tests_preload_cede_LDADD = $(test_libs)
 
 # Linking the preload ahead of libc puts it where LD_PRELOAD does. It needs the shared libcowshm,
-# so the helpers are compiled again here, and those that need libcowshm-test.la are dropped.
+# so the helpers are compiled again here, without those that need libcowshm-test.la.
 tests_preload_preload_SOURCES = \
 	lib/os/limits.c lib/os/wait.c \
 	tests/preload/descriptor.c \
@@ -18,8 +18,7 @@ tests_preload_preload_SOURCES = \
 	tests/preload/policy.c \
 	tests/support/support.c
 tests_preload_preload_CPPFLAGS = $(AM_CPPFLAGS) $(CRITERION_CFLAGS)
-tests_preload_preload_CFLAGS = $(AM_CFLAGS) -fno-builtin -ffunction-sections
-tests_preload_preload_LDFLAGS = $(AM_LDFLAGS) -Wl,--gc-sections
+tests_preload_preload_CFLAGS = $(AM_CFLAGS) -fno-builtin
 tests_preload_preload_LDADD =
 if SANITIZED
 tests_preload_preload_CPPFLAGS += -DSANITIZED

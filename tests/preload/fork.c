@@ -124,6 +124,7 @@ Test(forking, other_handlers_may_allocate_and_free)
 {
 	pid_t child;
 
+	p_region();
 	library_block = p_block(2 * MIB, 7);
 	library_busy = true;
 	IN_CHILD (child)
@@ -166,6 +167,7 @@ Test(forking, threads_allocate_and_write_meanwhile)
 	pthread_t threads[3];
 	pid_t child;
 
+	p_region();
 	for (uintptr_t i = 0; i < 3; i++)
 		OK(pthread_create(&threads[i], NULL, churn, (void *)i));
 	for (int round = 0; round < 40; round++) {

@@ -47,6 +47,7 @@ uint64_t t_stat(cow_region *region, enum cow_stat which)
 	return value;
 }
 
+#ifdef COWSHM_TESTING
 void t_region_done(cow_region *region)
 {
 	const struct cw_region *r = &region->core;
@@ -64,6 +65,7 @@ void t_region_done(cow_region *region)
 	}
 	cow_region_close(region);
 }
+#endif
 
 static uint64_t word_at(size_t index, uint64_t seed)
 {

@@ -15,8 +15,17 @@ static size_t listed_size(const cow_region *region)
 	return region->core.layout.table_capacity[CW_CONTEXTS] * sizeof(void *);
 }
 
+void (*cw_unpin_idle)(cow_region *region, bool detaching);
+
+static void unpin_idle(cow_region *region, bool detaching)
+{
+	if (cw_acquire(&cw_unpin_idle))
+		cw_load(&cw_unpin_idle)(region, detaching);
+}
+
 static void detach(cow_region *region)
 {
+	unpin_idle(region, true);
 	if (region->core.seat.id)
 		cw_member_leave(&region->core, &region->core.seat);
 	if (region->listed)
@@ -247,6 +256,7 @@ int cow_region_trim(cow_region *region)
 
 	if (err)
 		return err;
+	unpin_idle(region, false);
 	cw_reap(&region->core);
 	cw_address_tidy_all(region);
 	cw_trim(&region->core);

@@ -154,6 +154,11 @@ static inline int cw_end(int err)
 
 /* From anywhere: one more open, for cow_region_close() to undo. */
 void cw_region_retain(cow_region *region);
+/*
+ * Set once memory is registered with a GPU: ends the registrations in @region that no pin needs.
+ * So they need not keep a closed region attached.
+ */
+extern void (*cw_unpin_idle)(cow_region *region, bool detaching);
 /* Detach from the regions that are closed and have no handle left. */
 void cw_regions_collect(void);
 /* The first of all attached regions. Only while the gate is shut. */

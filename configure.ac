@@ -55,5 +55,7 @@ if sys.version_info >= (3, 11): print(sysconfig.get_path("include"))' 2>&AS_MESS
 AC_SUBST([PYTHON_CPPFLAGS], ["-isystem '$cow_python_include'"])
 AM_CONDITIONAL([HAVE_PYTHON], [test $cow_have_python = yes])
 
+COW_CUDA
+
 AC_CONFIG_FILES([Makefile cowshm.pc:lib/cowshm.pc.in])
 AC_OUTPUT

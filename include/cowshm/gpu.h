@@ -22,6 +22,9 @@ struct cow_gpu_stream {
 	void *handle; /* a CUstream or cudaStream_t of that device; NULL for its default stream */
 };
 
+/* As a handle, for cow_gpu_hold() only: every stream of the device. None may be being captured. */
+#define COW_GPU_ALL_STREAMS ((void *)-1)
+
 enum cow_gpu_place {
 	/* Memory that the stream's device can address. To convert or compare, it must be aligned.
 	 */
@@ -89,8 +92,9 @@ COW_API int cow_gpu_upload(const struct cow_gpu_stream *stream, const struct cow
  * cow_gpu_download() - Copy a device array over the elements of a tensor, or over plain bytes.
  *
  * @dst is first materialized as by cow_mutable_data(), so no other holder sees the new bytes. Until
- * the transfer ends, @dst may be released but not otherwise used. Unless @dst is COW_PINNED or
- * pinned, the call itself waits for the end.
+ * the transfer ends, @dst may be released but not otherwise used. The call itself waits for the
+ * end unless DMA can write @dst: it is pinned or COW_PINNED, dense or in wide rows, and has no
+ * mapping of its own.
  *
  * Return: as cow_gpu_upload() or cow_mutable_data().
  */
@@ -101,7 +105,8 @@ COW_API int cow_gpu_download(const struct cow_gpu_stream *stream, cow_buf *dst,
  * cow_gpu_hold() - Keep the shared memory beneath @buf until the work now on @stream has ended.
  *
  * This is for copies that other CUDA code has queued from or to a pinned buffer: the caller may
- * then release @buf at once. It does not keep the caller's own writes from that work.
+ * then release @buf at once. It does not keep the caller's own writes from that work. It does not
+ * wait, except for COW_GPU_ALL_STREAMS on a driver before CUDA 12.5.
  */
 COW_API int cow_gpu_hold(const struct cow_gpu_stream *stream, const cow_buf *buf,
 			 cow_transfer **out);
@@ -116,7 +121,9 @@ COW_API int cow_gpu_hold(const struct cow_gpu_stream *stream, const cow_buf *buf
 COW_API int cow_transfer_wait(cow_transfer *transfer, int timeout_ms);
 
 /**
- * cow_transfer_plan() - How the transfer is done, as one line. Valid until its release.
+ * cow_transfer_plan() - How the transfer is done, as one line; empty for a hold.
+ *
+ * Return: text that is valid until the transfer's release.
  */
 COW_API const char *cow_transfer_plan(const cow_transfer *transfer);
 

@@ -6,6 +6,7 @@ core_sources += \
 	lib/os/limits.c lib/os/limits.h \
 	lib/os/memory.c lib/os/memory.h \
 	lib/os/pagemap.c lib/os/pagemap.h \
+	lib/os/pin.c lib/os/pin.h \
 	lib/os/testing.c lib/os/testing.h \
 	lib/os/util.h \
 	lib/os/wait.c lib/os/wait.h

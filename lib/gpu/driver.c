@@ -1,0 +1,302 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+#include "gpu/driver.h"
+
+#include <dlfcn.h>
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "gpu/ranges.h"
+#include "os/memory.h"
+
+#define TEXT(name) #name
+#define SYMBOL(name) { TEXT(name), offsetof(struct cw_cuda, name) },
+#define KERNEL_NAME(name, argument) "cw_" #name,
+
+/* What nvcc made of kernels.cu. */
+__asm__(".pushsection .rodata\n.balign 64\n.hidden cw_kernel_image\n"
+	"cw_kernel_image: .incbin \"lib/gpu/kernels.fatbin\"\n.popsection");
+extern const char cw_kernel_image[] __attribute__((visibility("hidden")));
+
+struct cw_cuda cw_cuda;
+
+static struct {
+	bool touched;	/* the driver has been loaded, by this process or by an ancestor */
+	unsigned forks; /* cw_forks() at that time */
+	int count;	/* of devices; 0 with a reason */
+	char reason[512];
+	struct cw_device *devices;
+} driver;
+
+int cw_cuda_failed(const char *call, CUresult result)
+{
+	const char *name = NULL;
+
+	cw_cuda.cuGetErrorName(result, &name);
+	return cw_fail(result == CUDA_ERROR_OUT_OF_MEMORY ? ENOMEM : EIO, "%s: %s (%d)", call,
+		       name ?: "unknown CUDA error", result);
+}
+
+static int find_devices(void)
+{
+	static const struct {
+		const char *name;
+		size_t offset;
+	} symbols[] = { CW_CUDA_CALLS(SYMBOL) };
+	void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+	int count = 0, err;
+
+	if (!library)
+		return cw_fail(ENODEV, "the CUDA driver is not installed: %s", dlerror());
+	for (size_t i = 0; i < CW_COUNT(symbols); i++)
+		if (!(*(void **)((char *)&cw_cuda + symbols[i].offset) =
+			      dlsym(library, symbols[i].name)))
+			return cw_fail(ENODEV, "the CUDA driver is too old to have %s",
+				       symbols[i].name);
+	*(void **)&cw_cuda.record_context = dlsym(library, "cuCtxRecordEvent");
+	driver.forks = cw_forks();
+	cw_release(&driver.touched, true);
+	if ((err = CU(cuInit, 0)) || (err = CU(cuDeviceGetCount, &count)))
+		return err;
+	if (count < 1)
+		return cw_fail(ENODEV, "the CUDA driver has no device");
+	driver.devices = cw_os_calloc(count, sizeof(*driver.devices));
+	if (!driver.devices)
+		return -ENOMEM;
+	for (int i = 0; i < count; i++)
+		pthread_mutex_init(&driver.devices[i].lock, NULL);
+	cw_release(&driver.count, count);
+	return 0;
+}
+
+static void load(void)
+{
+	if (find_devices())
+		snprintf(driver.reason, sizeof(driver.reason), "%s", cow_last_error());
+}
+
+int cw_cuda_unforked(void)
+{
+	if (cw_acquire(&driver.touched) && driver.forks != cw_forks())
+		return cw_fail(ENODEV, "no GPU: this process was forked after CUDA was first used");
+	return 0;
+}
+
+int cow_gpu_count(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	int err = cw_cuda_unforked();
+
+	if (err)
+		return err;
+	pthread_once(&once, load);
+	return driver.count ?: cw_fail(ENODEV, "no GPU: %s", driver.reason);
+}
+
+static int retain(struct cw_device *device, int ordinal)
+{
+	CUcontext context;
+	int err;
+
+	if ((err = CU(cuDeviceGet, &device->handle, ordinal)) ||
+	    (err = CU(cuDeviceGetAttribute, &device->max_pitch, CU_DEVICE_ATTRIBUTE_MAX_PITCH,
+		      device->handle)) ||
+	    (err = CU(cuDeviceGetAttribute, &device->processors,
+		      CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device->handle)) ||
+	    (err = CU(cuDevicePrimaryCtxRetain, &context, device->handle)))
+		return err;
+	cw_release(&device->context, context);
+	return 0;
+}
+
+int cw_visit_device(struct cw_visit *visit, struct cw_device *device)
+{
+	int err = CU(cuCtxPushCurrent, device->context);
+
+	/* Otherwise a query or an allocation here would spoil another thread's stream capture. */
+	*visit = (struct cw_visit){ device, NULL, CU_STREAM_CAPTURE_MODE_RELAXED };
+	if (!err)
+		cw_cuda.cuThreadExchangeStreamCaptureMode(&visit->mode);
+	return err;
+}
+
+void cw_visit_end(struct cw_visit *visit)
+{
+	CUcontext ours;
+
+	cw_cuda.cuThreadExchangeStreamCaptureMode(&visit->mode);
+	cw_cuda.cuCtxPopCurrent(&ours);
+}
+
+int cw_cuda_has_device(int ordinal)
+{
+	int count = cow_gpu_count();
+
+	if (count > 0 && (ordinal < 0 || ordinal >= count))
+		return cw_fail(ENODEV, "no GPU %d: the devices are 0 to %d", ordinal, count - 1);
+	return MIN(count, 0);
+}
+
+static int visit_ordinal(struct cw_visit *visit, int ordinal)
+{
+	int err = cw_cuda_has_device(ordinal);
+	struct cw_device *device;
+
+	if (err)
+		return err;
+	device = &driver.devices[ordinal];
+	if (!cw_acquire(&device->context)) {
+		pthread_mutex_lock(&device->lock);
+		err = device->context ? 0 : retain(device, ordinal);
+		pthread_mutex_unlock(&device->lock);
+	}
+	return err ? err : cw_visit_device(visit, device);
+}
+
+int cw_visit_stream(struct cw_visit *visit, const struct cow_gpu_stream *stream)
+{
+	CUstreamCaptureStatus status;
+	int err = visit_ordinal(visit, stream ? stream->device : 0);
+
+	if (err)
+		return err;
+	visit->stream = stream ? stream->handle : NULL;
+	if (visit->stream == COW_GPU_ALL_STREAMS)
+		return 0;
+	err = CU(cuStreamIsCapturing, visit->stream, &status);
+	if (!err && status != CU_STREAM_CAPTURE_STATUS_NONE)
+		err = cw_fail(ENOTSUP,
+			      "the stream is being captured, and a graph cannot hold buffers");
+	if (err)
+		cw_visit_end(visit);
+	return err;
+}
+
+/* A pool of its own, so that what it keeps between transfers is bounded and changes no setting. */
+static int make_pool(struct cw_device *device)
+{
+	CUmemPoolProps properties = {
+		.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
+		.location = { CU_MEM_LOCATION_TYPE_DEVICE, (int)(device - driver.devices) },
+	};
+	cuuint64_t keep = 2 * CW_SCRATCH_SIZE;
+	CUmemoryPool pool;
+	int err = CU(cuMemPoolCreate, &pool, &properties);
+
+	if (err)
+		return err;
+	err = CU(cuMemPoolSetAttribute, pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &keep);
+	if (err)
+		cw_cuda.cuMemPoolDestroy(pool);
+	else
+		cw_release(&device->pool, pool);
+	return err;
+}
+
+static int load_kernels(struct cw_device *device)
+{
+	static const char *const names[] = { CW_KERNELS(KERNEL_NAME) };
+	CUmodule module;
+	int err = CU(cuModuleLoadData, &module, cw_kernel_image);
+
+	if (err)
+		return cw_fail(-err, "load kernels built with CUDA %d.%d: %s", CUDA_VERSION / 1000,
+			       CUDA_VERSION % 1000 / 10, cow_last_error());
+	for (int i = 0; i < CW_KERNEL_COUNT && !err; i++)
+		err = CU(cuModuleGetFunction, &device->kernels[i], module, names[i]);
+	if (err || (err = make_pool(device)))
+		cw_cuda.cuModuleUnload(module);
+	return err;
+}
+
+int cw_visit_need_kernels(const struct cw_visit *visit)
+{
+	struct cw_device *device = visit->device;
+	int err;
+
+	if (cw_acquire(&device->pool))
+		return 0;
+	pthread_mutex_lock(&device->lock);
+	err = device->pool ? 0 : load_kernels(device);
+	pthread_mutex_unlock(&device->lock);
+	return err;
+}
+
+/* A kernel that strays would end the whole context, and with it the caller's other work. */
+int cw_visit_check_range(uint64_t lowest, uint64_t span)
+{
+	for (int end = 0; end < 2; end++) {
+		uint64_t address = lowest + end * (span - 1);
+		unsigned type;
+		CUresult result = cw_cuda.cuPointerGetAttribute(
+			&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address);
+
+		if (result == CUDA_ERROR_INVALID_VALUE)
+			return cw_fail(EFAULT,
+				       "the %s byte of a device array, %#" PRIx64
+				       ", is not in memory that CUDA knows",
+				       end ? "last" : "first", address);
+		if (result)
+			return cw_cuda_check("cuPointerGetAttribute", result);
+	}
+	return 0;
+}
+
+int cw_cuda_register(int ordinal, char *start, size_t size)
+{
+	struct cw_visit visit;
+	int err = visit_ordinal(&visit, ordinal);
+
+	if (err)
+		return err;
+	err = CU(cuMemHostRegister, start, size, CU_MEMHOSTREGISTER_PORTABLE);
+	cw_visit_end(&visit);
+	return err;
+}
+
+void cw_cuda_unregister(int ordinal, char *start)
+{
+	struct cw_visit visit;
+	int err = visit_ordinal(&visit, ordinal);
+
+	if (!err) {
+		err = CU(cuMemHostUnregister, start);
+		cw_visit_end(&visit);
+	}
+	if (err)
+		cw_log("a registration may be left: %s", cow_last_error());
+}
+
+/* Also the devices that only other code uses. A context that fails here has no work left. */
+void cw_cuda_drain(void)
+{
+	for (int ordinal = 0; ordinal < driver.count; ordinal++) {
+		struct cw_visit visit;
+		unsigned flags;
+		CUdevice handle;
+		int active = 1;
+
+		if (!cw_cuda.cuDeviceGet(&handle, ordinal))
+			cw_cuda.cuDevicePrimaryCtxGetState(handle, &flags, &active);
+		if (!active || visit_ordinal(&visit, ordinal))
+			continue;
+		cw_cuda.cuCtxSynchronize();
+		cw_visit_end(&visit);
+	}
+}
+
+void cow_gpu_trim(void)
+{
+	int count = cw_cuda_unforked() ? 0 : cw_acquire(&driver.count);
+
+	for (int ordinal = 0; ordinal < count; ordinal++) {
+		struct cw_device *device = &driver.devices[ordinal];
+		struct cw_visit visit;
+
+		if (!cw_acquire(&device->context) || cw_visit_device(&visit, device))
+			continue;
+		cw_slots_trim(&visit);
+		if (cw_acquire(&device->pool))
+			cw_cuda.cuMemPoolTrimTo(device->pool, 0);
+		cw_visit_end(&visit);
+	}
+}

@@ -1,0 +1,118 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* Buffers as the host's side of a job: where their bytes are, and what keeps them for the DMA. */
+#include "buffer/mapping.h"
+#include "gpu/job.h"
+#include "gpu/ranges.h"
+
+int cw_array_of(const cow_buf *buf, struct cow_layout *layout, struct cow_gpu_array *array)
+{
+	const int64_t size = (int64_t)cow_size(buf);
+	int err = cow_kind_of(buf) == COW_KIND_BYTES ?
+			  cow_layout_init(layout, COW_UINT8, &size, 1) :
+			  cow_tensor_layout(buf, layout);
+
+	if (!err)
+		*array = (struct cow_gpu_array){ (char *)CW_NO_ADDRESS + layout->offset,
+						 layout->strides, layout->dtype,
+						 COW_ON_PINNED_HOST };
+	return err;
+}
+
+/* Whether any of an unmapped handle's memory is registered. That of the pinned pool now will be. */
+static bool registered(const cow_buf *held, int device)
+{
+	struct cw_pages extents[CW_EXTENTS_MAX];
+	unsigned count = held ? cw_extents_of(held, extents) : 0;
+	bool any = false;
+
+	for (unsigned i = 0; i < count; i++) {
+		if (cw_ranges_cover(cw_region_of(held), extents[i], device))
+			cw_log("a pinned buffer goes through staging: %s", cow_last_error());
+		any |= cow_is_pinned(extents[i].start, 1);
+	}
+	return any;
+}
+
+/* The processor will copy, before the call returns. */
+static int use_pointer(struct cw_job *job, const cow_buf *buf)
+{
+	cow_release(job->held);
+	job->held = NULL;
+	job->order.memory = CW_PAGEABLE;
+	job->order.box.at[job->order.host] += (uintptr_t)cow_data(buf) - CW_NO_ADDRESS;
+	return 0;
+}
+
+/* The held handle begins @skipped bytes into the caller's. */
+static int use_held(struct cw_job *job, size_t skipped)
+{
+	bool layered = job->held->local->sort == CW_LAYERED;
+
+	job->order.memory = layered ? CW_IN_PIECES : CW_PAGE_LOCKED;
+	job->order.box.at[job->order.host] +=
+		(layered ? 0 : (uintptr_t)cow_data(job->held)) - CW_NO_ADDRESS - skipped;
+	return 0;
+}
+
+static int choose_source(struct cw_job *job, cow_buf *buf, int device, bool unchanging)
+{
+	const struct cw_box *box = &job->order.box;
+	size_t first = cw_box_lowest(box, job->order.host) - CW_NO_ADDRESS;
+	int state = buf->mapping ? (int)cw_load(&buf->mapping->state) : -1;
+	bool in_place = state == CW_IN_PLACE || buf->flags & COW_SHARED;
+	/* Reading it through cow_data() could copy its runs to private pages. */
+	bool layered = !buf->mapping && buf->local->sort == CW_LAYERED;
+	cow_buf *snapshot;
+	int err;
+
+	if ((in_place && !unchanging) ||
+	    (!layered && cw_plan_choose(&job->order).route == CW_BY_PACKING))
+		return use_pointer(job, buf);
+	err = cw_hold_beneath(buf, &job->held);
+	if (err)
+		return err;
+	if (!registered(job->held, device) && !layered)
+		return use_pointer(job, buf);
+	if (unchanging && (!buf->mapping || in_place || state == CW_THROUGH))
+		return use_held(job, 0);
+	/* A region that is too full for the snapshot's dirty pages only costs speed. */
+	if ((err = cow_slice(buf, first, cw_box_span(box, job->order.host), &snapshot)))
+		return buf->mapping ? use_pointer(job, buf) : err;
+	cow_release(job->held);
+	job->held = snapshot;
+	snapshot->flags |= COW_NOFORK;
+	if (buf->mapping)
+		registered(snapshot, device);
+	return use_held(job, first);
+}
+
+int cw_job_read_from(struct cw_job *job, cow_buf *buf, int device, bool unchanging)
+{
+	int err = cw_begin(cw_region_of(buf));
+
+	return err ? err : cw_end(choose_source(job, buf, device, unchanging));
+}
+
+/* A mapping of its own may turn private at any fork, so DMA into the pages beneath is not safe. */
+static int choose_destination(struct cw_job *job, cow_buf *buf, int device)
+{
+	int err;
+
+	if ((buf->mapping && cw_load(&buf->mapping->state) != CW_IN_PLACE) ||
+	    cw_plan_choose(&job->order).route == CW_BY_PACKING)
+		return use_pointer(job, buf);
+	err = cw_hold_beneath(buf, &job->held);
+	if (err)
+		return err;
+	return registered(job->held, device) ? use_held(job, 0) : use_pointer(job, buf);
+}
+
+int cw_job_write_to(struct cw_job *job, cow_buf *buf, int device)
+{
+	void *data;
+	int err = cow_mutable_data(buf, &data);
+
+	if (err || (err = cw_begin(cw_region_of(buf))))
+		return err;
+	return cw_end(choose_destination(job, buf, device));
+}

@@ -1,0 +1,259 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/*
+ * Transfers, and letting go of their buffers. Functions in a stream never run after an error, so
+ * events are polled instead. A thread does that for the transfers that nobody waits on: otherwise a
+ * consumer's last batches would stay held while it waits for a producer who needs their memory.
+ */
+#include <semaphore.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "buffer/buffer.h"
+#include "gpu/job.h"
+#include "gpu/ranges.h"
+#include "os/memory.h"
+
+#define POLL_US 1000
+
+struct cow_transfer {
+	struct cw_device *device;
+	CUstream stream; /* only to compare: it may have been destroyed */
+	CUevent event;
+	char plan[CW_PLAN_TEXT];
+	/* The rest under the lock. It is in the list while it holds a buffer. */
+	cow_buf *held;
+	bool wanted; /* the caller has a handle */
+	cow_transfer *next, **link;
+};
+
+/* The lock is taken inside the gate, so no fork finds it locked. */
+static struct {
+	pthread_mutex_t lock;
+	cow_transfer *first, **end; /* oldest first */
+	bool polling, awake, exiting;
+	sem_t work;
+} holding = { PTHREAD_MUTEX_INITIALIZER, NULL, &holding.first };
+
+static void lock(void)
+{
+	cw_gate_enter();
+	pthread_mutex_lock(&holding.lock);
+}
+
+static void unlock(void)
+{
+	pthread_mutex_unlock(&holding.lock);
+	cw_gate_exit();
+}
+
+static CUresult ask(const cow_transfer *transfer, CUresult (*question)(CUevent event))
+{
+	struct cw_visit visit;
+	bool visiting = !cw_visit_device(&visit, transfer->device);
+	CUresult result = question(transfer->event);
+
+	if (visiting)
+		cw_visit_end(&visit);
+	return result;
+}
+
+/* Locked. */
+static void free_if_unused(cow_transfer *transfer)
+{
+	if (transfer->wanted || transfer->held)
+		return;
+	ask(transfer, cw_cuda.cuEventDestroy);
+	free(transfer);
+}
+
+/* Locked. An error ends a transfer as success does: its context has no DMA left. */
+static void let_go(cow_transfer *transfer)
+{
+	if (!transfer->held)
+		return;
+	cow_release(transfer->held);
+	transfer->held = NULL;
+	*transfer->link = transfer->next;
+	*(transfer->next ? &transfer->next->link : &holding.end) = transfer->link;
+}
+
+bool cw_transfers_reap(void)
+{
+	const cow_transfer *stuck = NULL;
+	bool left;
+
+	if (cw_cuda_unforked())
+		return false;
+	lock();
+	for (cow_transfer *transfer = holding.first, *next; transfer && !holding.exiting;
+	     transfer = next) {
+		next = transfer->next;
+		/* A stream works in order. */
+		if (stuck && stuck->device == transfer->device && stuck->stream == transfer->stream)
+			continue;
+		if (ask(transfer, cw_cuda.cuEventQuery) == CUDA_ERROR_NOT_READY) {
+			stuck = transfer;
+			continue;
+		}
+		let_go(transfer);
+		free_if_unused(transfer);
+	}
+	left = holding.first && !holding.exiting;
+	holding.awake &= left;
+	unlock();
+	return left;
+}
+
+static void *poll_for_ever(void *unused)
+{
+	for (;;) {
+		sem_wait(&holding.work);
+		do
+			usleep(POLL_US);
+		while (cw_transfers_reap());
+	}
+	return unused;
+}
+
+/* Registered after the driver's own handler, so the thread is out of CUDA before that runs. */
+static void stop_polling(void)
+{
+	if (cw_cuda_unforked())
+		return;
+	pthread_mutex_lock(&holding.lock);
+	holding.exiting = true;
+	pthread_mutex_unlock(&holding.lock);
+}
+
+/* Locked. */
+static int start_polling(void)
+{
+	sigset_t all, before;
+	pthread_t thread;
+	int err;
+
+	if (holding.polling)
+		return 0;
+	sem_init(&holding.work, 0, 0);
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &before);
+	err = cw_fault(EAGAIN) ? EAGAIN : pthread_create(&thread, NULL, poll_for_ever, NULL);
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	if (err)
+		return cw_fail(ENOMEM, "no thread can be started to watch it");
+	pthread_setname_np(thread, "cowshm-gpu");
+	pthread_detach(thread);
+	atexit(stop_polling);
+	holding.polling = true;
+	return 0;
+}
+
+static int enlist(cow_transfer *transfer)
+{
+	int err;
+
+	lock();
+	err = start_polling();
+	if (!err) {
+		if (!holding.awake)
+			sem_post(&holding.work);
+		holding.awake = true;
+		transfer->link = holding.end;
+		*holding.end = transfer;
+		holding.end = &transfer->next;
+	}
+	unlock();
+	return err;
+}
+
+/* A driver that cannot mark a whole context's work can wait for it. A fresh event is complete. */
+static int record(const struct cw_visit *visit, CUevent event)
+{
+	if (visit->stream != COW_GPU_ALL_STREAMS)
+		return CU(cuEventRecord, event, visit->stream);
+	if (cw_cuda.record_context)
+		return cw_cuda_check("cuCtxRecordEvent",
+				     cw_cuda.record_context(visit->device->context, event));
+	return cw_cuda_check("cuCtxSynchronize", cw_cuda.cuCtxSynchronize());
+}
+
+static int create(const struct cw_job *job, cow_transfer **out)
+{
+	cow_transfer *transfer = cw_os_calloc(1, sizeof(*transfer));
+	int err = transfer ? CU(cuEventCreate, &transfer->event, CU_EVENT_DISABLE_TIMING) : -ENOMEM;
+
+	if (err) {
+		free(transfer);
+		return err;
+	}
+	transfer->device = job->visit.device;
+	transfer->stream = job->visit.stream;
+	transfer->held = job->held;
+	transfer->wanted = out;
+	if (out && job->order.dtype[0])
+		cw_plan_print(&job->order, transfer->plan, sizeof(transfer->plan));
+	err = record(&job->visit, transfer->event);
+	if (err || (job->held && (err = enlist(transfer)))) {
+		cw_cuda.cuEventDestroy(transfer->event);
+		free(transfer);
+	} else if (out) {
+		*out = transfer;
+	}
+	return err;
+}
+
+int cw_job_finish(struct cw_job *job, int err, const char *verb, cow_transfer **out)
+{
+	if (!err && (out || job->held))
+		err = create(job, out);
+	if (err) {
+		err = cw_fail(-err, "%s: %s", verb, cow_last_error());
+		/* Part of it may be queued, and nothing else would keep the host's memory. */
+		if (job->visit.stream == COW_GPU_ALL_STREAMS)
+			cw_cuda.cuCtxSynchronize();
+		else if (err != -EFAULT)
+			cw_cuda.cuStreamSynchronize(job->visit.stream);
+		cow_release(job->held);
+	}
+	cw_visit_end(&job->visit);
+	return err;
+}
+
+int cow_transfer_wait(cow_transfer *transfer, int timeout_ms)
+{
+	uint64_t deadline = cw_os_deadline(timeout_ms);
+	int err = transfer ? cw_cuda_unforked() : cw_fail(EINVAL, "wait: the transfer is NULL");
+	unsigned turns = 0;
+	CUresult result;
+
+	if (err)
+		return err;
+	while ((result = ask(transfer,
+			     timeout_ms < 0 ? cw_cuda.cuEventSynchronize : cw_cuda.cuEventQuery)) ==
+	       CUDA_ERROR_NOT_READY) {
+		if (cw_os_now_ns() >= deadline)
+			return cw_fail(ETIMEDOUT, "wait: the transfer has not ended after %d ms",
+				       timeout_ms);
+		cw_os_backoff(&turns);
+	}
+	lock();
+	let_go(transfer);
+	unlock();
+	return cw_cuda_check("the transfer, or work before it, failed", result);
+}
+
+const char *cow_transfer_plan(const cow_transfer *transfer)
+{
+	return transfer ? transfer->plan : "";
+}
+
+void cow_transfer_release(cow_transfer *transfer)
+{
+	if (!transfer || cw_cuda_unforked())
+		return;
+	lock();
+	transfer->wanted = false;
+	free_if_unused(transfer);
+	unlock();
+}

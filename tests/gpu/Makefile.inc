@@ -1,0 +1,32 @@
+# SPDX-License-Identifier: LGPL-2.1-or-later
+check_PROGRAMS += tests/gpu/host
+TESTS += tests/gpu/host
+tests_gpu_host_SOURCES = tests/gpu/host.c
+tests_gpu_host_LDADD = $(test_libs)
+
+if !CUDA
+tests_gpu_host_CPPFLAGS = $(test_cppflags) -DHAVE_CUDA=0
+else
+tests_gpu_host_CPPFLAGS = $(test_cppflags) -DHAVE_CUDA=1
+
+# The stand-in driver.
+check_LTLIBRARIES += tests/gpu/libcuda.la
+tests_gpu_libcuda_la_SOURCES = tests/gpu/standin/context.c tests/gpu/standin/internal.h \
+	tests/gpu/standin/launch.c tests/gpu/standin/memory.c tests/gpu/standin/standin.h \
+	tests/gpu/standin/stream.c
+tests_gpu_libcuda_la_CFLAGS = $(AM_CFLAGS) -fno-strict-aliasing -ffp-contract=off
+tests_gpu_libcuda_la_LDFLAGS = $(AM_LDFLAGS) -shared -rpath /nowhere -version-info 1:0:0
+tests_gpu_libcuda_la_LIBADD = -lm
+
+gpu_tests = tests/gpu/device tests/gpu/threads
+check_PROGRAMS += $(gpu_tests)
+TESTS += $(gpu_tests)
+thread_tests += tests/gpu/threads
+tests_gpu_device_SOURCES = tests/gpu/direct.c tests/gpu/direct.h tests/gpu/errors.c \
+	tests/gpu/layouts.c tests/gpu/lifetime.c tests/gpu/pool.c tests/gpu/rig.c tests/gpu/rig.h
+tests_gpu_device_CPPFLAGS = $(test_cppflags)
+tests_gpu_device_LDADD = $(test_libs)
+tests_gpu_threads_SOURCES = tests/gpu/direct.c tests/gpu/threads.c
+tests_gpu_threads_CPPFLAGS = $(test_cppflags)
+tests_gpu_threads_LDADD = tests/libsupport.la
+endif

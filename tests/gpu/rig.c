@@ -1,0 +1,106 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+#include "gpu/rig.h"
+
+#include <stdio.h>
+#include <unistd.h>
+
+cow_region *region;
+
+static uint32_t *resumed;
+
+/* A real driver may wait for all streams when it first loads a kernel, so do that before a stall.
+ */
+static void load_kernels(void)
+{
+	const int64_t shape[] = { 32, 32 }, across[] = { 1, 32 };
+	char *device = t_device_alloc(2 * KIB);
+	struct cow_gpu_array to = t_bytes(device, COW_ON_DEVICE);
+	struct cow_gpu_array from = { device + KIB, across, COW_UINT8, COW_ON_DEVICE };
+
+	OK(cow_gpu_copy(&gpu, &to, &from, shape, 2, 1, NULL));
+	t_device_free(device);
+}
+
+void t_rig_start(void)
+{
+	setenv("CUDA_MODULE_LOADING", "EAGER", 1);
+	t_gpu_start();
+	region = t_region(4 * GIB);
+	resumed = t_locked_alloc(sizeof(*resumed));
+	*resumed = 0;
+	if (!standin)
+		load_kernels();
+}
+
+void t_await_buffers(uint64_t count)
+{
+	for (int i = 0; i < 30000 && t_stat(region, COW_STAT_BUFFERS) != count; i++)
+		usleep(1000);
+	EQUAL(t_stat(region, COW_STAT_BUFFERS), count);
+}
+
+void t_rig_done(void)
+{
+	CUcontext context;
+
+	OK(BARE(cuCtxGetCurrent)(&context));
+	CHECK(!context);
+	TRY_ON(0, cuStreamSynchronize, gpu.handle);
+	t_await_buffers(0);
+	t_region_done(region);
+	cow_gpu_trim();
+	TRY_ON(0, cuMemFreeHost, resumed);
+	COUNTED(registrations, 0);
+	COUNTED(host_bytes, 0);
+	COUNTED(pool_bytes, 0);
+	COUNTED(events, 0);
+	COUNTED(pageable_async_copies, 0);
+}
+
+void t_stall(const struct cow_gpu_stream *stream)
+{
+	OK(TRY_ON(stream->device, cuStreamWaitValue32, stream->handle, (CUdeviceptr)resumed,
+		  *resumed + 1, CU_STREAM_WAIT_VALUE_GEQ));
+}
+
+void t_resume(void)
+{
+	__atomic_add_fetch(resumed, 1, __ATOMIC_SEQ_CST);
+}
+
+void *t_upload(cow_buf *buf, unsigned flags, cow_transfer **out)
+{
+	struct cow_gpu_array to = t_bytes(t_device_alloc(cow_size(buf)), COW_ON_DEVICE);
+
+	OK(cow_gpu_upload(&gpu, &to, buf, 1, flags, out));
+	return to.data;
+}
+
+void t_arrived(void *device, size_t size, uint64_t seed)
+{
+	char *bytes = malloc(size);
+
+	t_device_read(bytes, device, size);
+	CHECK(t_filled(bytes, size, seed));
+	free(bytes);
+	t_device_free(device);
+}
+
+void *t_device_filled(size_t size, uint64_t seed)
+{
+	void *device = t_device_alloc(size), *bytes = malloc(size);
+
+	t_fill(bytes, size, seed);
+	t_device_write(device, bytes, size);
+	free(bytes);
+	return device;
+}
+
+void t_finish(cow_transfer *transfer, const char *words)
+{
+	OK(cow_transfer_wait(transfer, -1));
+	if (!strstr(cow_transfer_plan(transfer), words))
+		fprintf(stderr, "the plan is \"%s\"\n", cow_transfer_plan(transfer));
+	CHECK(strstr(cow_transfer_plan(transfer), words));
+	cow_transfer_release(transfer);
+}

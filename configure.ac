@@ -16,6 +16,7 @@ PKG_INSTALLDIR
 PKG_CHECK_MODULES([URCU], [liburcu-bp >= 0.12])
 PKG_CHECK_MODULES([JANSSON], [jansson >= 2.11])
 PKG_CHECK_MODULES([SMARTCOLS], [smartcols])
+PKG_CHECK_MODULES([NCURSES], [ncursesw])
 PKG_CHECK_MODULES([CRITERION], [criterion], [],
 	[AC_MSG_WARN([Criterion is missing: make check needs it])])
 

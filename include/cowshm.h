@@ -18,8 +18,9 @@
 #include <cowshm/dtype.h>
 #include <cowshm/file.h>
 #include <cowshm/gpu.h>
-#include <cowshm/pin.h>
+#include <cowshm/inspect.h>
 #include <cowshm/pending.h>
+#include <cowshm/pin.h>
 #include <cowshm/queue.h>
 #include <cowshm/ragged.h>
 #include <cowshm/region.h>

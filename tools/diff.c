@@ -63,25 +63,6 @@ static int open_side(struct diff *diff, const char *operand, cow_buf **out)
 	return status;
 }
 
-/* JSON has no NaN or infinity. */
-static json_t *json_double(double value)
-{
-	if (isfinite(value))
-		return json_real(value);
-	return json_string(isnan(value) ? "nan" : value < 0 ? "-inf" : "inf");
-}
-
-static json_t *json_value(enum cow_dtype dtype, union cow_value value)
-{
-	if (dtype >= COW_COMPLEX64)
-		return json_pack("[o,o]", json_double(value.c[0]), json_double(value.c[1]));
-	if (dtype >= COW_FLOAT16)
-		return json_double(value.f);
-	if (dtype == COW_UINT64 && value.u > INT64_MAX)
-		return json_sprintf("%" PRIu64, value.u);
-	return json_integer(value.i);
-}
-
 static json_t *json_worst(const struct cow_comparison *result)
 {
 	json_t *list = json_array();

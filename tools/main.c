@@ -15,10 +15,17 @@ static const struct command *const commands[] = {
 	&put_command,
 	&get_command,
 	&ls_command,
+	&stat_command,
+	&top_command,
+	&map_command,
+	&show_command,
 	&rm_command,
 	&diff_command,
 	&run_command,
 	&demo_command,
+	&check_command,
+	&gc_command,
+	&doctor_command,
 };
 /* clang-format on */
 
@@ -76,6 +83,15 @@ int next_option(int argc, char **argv)
 		exit(STATUS_OK);
 	}
 	return option;
+}
+
+bool wants_json(int argc, char **argv)
+{
+	bool json = false;
+
+	while (next_option(argc, argv) != -1)
+		json = true;
+	return json;
 }
 
 char **operands(int argc, char **argv, int least, int most)

@@ -14,7 +14,7 @@
 struct put {
 	const char *region_name, *file, *name;
 	uint64_t limit;
-	bool hold;
+	bool hold, json;
 	cow_region *region;
 	bool created;
 };
@@ -104,6 +104,27 @@ static struct text describe(const cow_buf *buf)
 	return out;
 }
 
+static void announce(const struct put *put, const cow_buf *buf)
+{
+	struct cow_layout layout;
+	json_t *json;
+
+	if (!put->json) {
+		say("%s:%s: %s, %s", put->region_name, put->name, describe(buf).text,
+		    size_text(cow_size(buf)).text);
+		return;
+	}
+	json = need(json_object());
+	set_text(json, "region", put->region_name);
+	set_text(json, "name", put->name);
+	set_number(json, "size", cow_size(buf));
+	if (cow_tensor_layout(buf, &layout))
+		set_number(json, "tensors", cow_checkpoint_count(buf));
+	else
+		set_layout(json, &layout);
+	print_json(json);
+}
+
 static int load_and_publish(const struct put *put)
 {
 	struct progress progress;
@@ -118,8 +139,7 @@ static int load_and_publish(const struct put *put)
 	if (!status && !put->hold && !is_file_region(put) && is_alone(put->region))
 		status = nobody_holds(put);
 	if (!status)
-		say("%s:%s: %s, %s", put->region_name, put->name, describe(buf).text,
-		    size_text(cow_size(buf)).text);
+		announce(put, buf);
 	cow_release(buf);
 	return status;
 }
@@ -129,7 +149,8 @@ static void hold(const struct put *put)
 	struct cow_summary summary;
 	int in_company = 0;
 
-	say("Holding the region until Ctrl-C or cowshm rm.");
+	if (!put->json)
+		say("Holding the region until Ctrl-C or cowshm rm.");
 	fflush(stdout);
 	while (!stop_signal() && !is_removed(put->region)) {
 		if (cow_peek(put->region, put->name, &summary, NULL, NULL) == -ENOENT) {
@@ -179,6 +200,8 @@ static int run(int argc, char **argv)
 			put.name = optarg;
 		else if (option == 'l')
 			put.limit = parse_size("--limit", optarg);
+		else if (option == 'j')
+			put.json = true;
 		else
 			put.hold = true;
 	}
@@ -197,14 +220,15 @@ static int run(int argc, char **argv)
 
 const struct command put_command = {
 	.name = "put",
-	.usage = "REGION FILE [--name NAME] [--hold] [--limit SIZE]",
+	.usage = "REGION FILE [--name NAME] [--hold] [--limit SIZE] [--json]",
 	.summary = "Load a tensor or a checkpoint, and publish it under a name",
 	.help = "FILE is .npy, safetensors, the JSON index of a sharded checkpoint, or a model's "
 		"folder.\n"
 		"What the name held before is replaced atomically.\n\n"
 		"  -n, --name NAME   the name; by default the file's, without its ending\n"
 		"      --hold        stay, and keep the region alive until Ctrl-C or cowshm rm\n"
-		"      --limit SIZE  the budget of a new region, such as 512M or 1.5GiB\n\n"
+		"      --limit SIZE  the budget of a new region, such as 512M or 1.5GiB\n"
+		"      --json        print JSON\n\n"
 		"Examples:\n"
 		"  cowshm put /dev/shm/models model.safetensors --name gpt2\n"
 		"  cowshm put train weights.npy --hold &\n",
@@ -212,6 +236,7 @@ const struct command put_command = {
 	.options = (const struct option[]){ { "name", required_argument, NULL, 'n' },
 					    { "hold", no_argument, NULL, 'H' },
 					    { "limit", required_argument, NULL, 'l' },
+					    JSON_OPTION,
 					    HELP_OPTION,
 					    { 0 } },
 	.run = run,

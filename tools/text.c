@@ -1,10 +1,12 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /* Output. A name can hold anything, and must stay text on a terminal, in a table and in JSON. */
 #include <inttypes.h>
+#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 #include <wchar.h>
 #include <wctype.h>
 
@@ -51,6 +53,13 @@ static char *escape(const char *text, bool (*keep)(wchar_t c))
 	}
 	*to = '\0';
 	return out;
+}
+
+bool is_plain(const char *text)
+{
+	while (*text >= ' ' && *text <= '~' && *text != '"' && *text != '\\')
+		text++;
+	return !*text;
 }
 
 char *printable(const char *text)
@@ -110,6 +119,49 @@ struct text size_text(uint64_t bytes)
 	return out;
 }
 
+struct text age_text(int64_t seconds)
+{
+	static const struct {
+		int seconds;
+		char letter;
+	} units[] = { { 86400, 'd' }, { 3600, 'h' }, { 60, 'm' }, { 1, 's' } };
+	struct text out;
+	size_t unit = 0;
+
+	while (unit < COUNT(units) - 1 && seconds < 2 * units[unit].seconds)
+		unit++;
+	snprintf(out.text, sizeof(out.text), "%" PRId64 "%c", MAX(seconds, 0) / units[unit].seconds,
+		 units[unit].letter);
+	return out;
+}
+
+char *formatted(const char *format, ...)
+{
+	va_list args;
+	char *text;
+
+	va_start(args, format);
+	text = need(vasprintf(&text, format, args) < 0 ? NULL : text);
+	va_end(args);
+	return text;
+}
+
+bool use_colour(void)
+{
+	const char *refused = getenv("NO_COLOR"), *terminal = getenv("TERM");
+
+	return isatty(STDOUT_FILENO) && !(refused && *refused) && terminal &&
+	       strcmp(terminal, "dumb") != 0;
+}
+
+void print_coloured(const char *attributes, const char *text)
+{
+	if (use_colour())
+		printf("\033[%sm%s\033[0m", attributes, text);
+	else
+		fputs(text, stdout);
+}
+
 struct text shape_text(const struct cow_layout *layout)
 {
 	struct text out = { "[" };
@@ -137,6 +189,24 @@ json_t *json_shape(const int64_t *shape, int ndim)
 	for (int i = 0; i < ndim; i++)
 		json_array_append_new(json, need(json_integer(shape[i])));
 	return json;
+}
+
+json_t *json_double(double value)
+{
+	if (isfinite(value))
+		return json_real(value);
+	return json_string(isnan(value) ? "nan" : value < 0 ? "-inf" : "inf");
+}
+
+json_t *json_value(enum cow_dtype dtype, union cow_value value)
+{
+	if (dtype >= COW_COMPLEX64)
+		return json_pack("[o,o]", json_double(value.c[0]), json_double(value.c[1]));
+	if (dtype >= COW_FLOAT16)
+		return json_double(value.f);
+	if (dtype == COW_UINT64 && value.u > INT64_MAX)
+		return json_sprintf("%" PRIu64, value.u);
+	return json_integer(value.i);
 }
 
 void print_json(json_t *json)

@@ -7,6 +7,7 @@
 #include <getopt.h>
 #include <jansson.h>
 #include <libsmartcols.h>
+#include <sys/param.h>
 
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
@@ -14,6 +15,7 @@ enum status {
 	STATUS_OK = 0,
 	STATUS_FAILED = 1,
 	STATUS_USAGE = 2,
+	STATUS_UNDECIDED = 3,
 };
 
 /* To add a command, define one of these in a file of its own, and list it here and in main.c. */
@@ -29,20 +31,30 @@ struct command {
 
 /* clang-format off */
 #define HELP_OPTION { "help", no_argument, NULL, 'h' }
+#define JSON_OPTION { "json", no_argument, NULL, 'j' }
 /* clang-format on */
 
+extern const struct command check_command;
 extern const struct command demo_command;
 extern const struct command diff_command;
+extern const struct command doctor_command;
+extern const struct command gc_command;
 extern const struct command get_command;
 extern const struct command ls_command;
+extern const struct command map_command;
 extern const struct command put_command;
 extern const struct command rm_command;
 extern const struct command run_command;
+extern const struct command show_command;
+extern const struct command stat_command;
+extern const struct command top_command;
 
 /* main.c */
 
 /* getopt_long() for the running command. It deals with --help and bad options, and exits. */
 int next_option(int argc, char **argv);
+/* Read the options of a command whose only one is --json. */
+bool wants_json(int argc, char **argv);
 /* What follows the options, ended by NULL. It exits unless there are from @least to @most. */
 char **operands(int argc, char **argv, int least, int most);
 _Noreturn void usage_error(const char *format, ...) __attribute__((format(printf, 1, 2)));
@@ -60,6 +72,14 @@ double parse_number(const char *option, const char *text);
 void *need(void *pointer) __attribute__((returns_nonnull));
 /* A copy, to free, with control characters and bytes that are not UTF-8 written as \xNN. */
 char *printable(const char *text);
+/* Whether @text is ASCII that needs no escape in any output. */
+bool is_plain(const char *text);
+/* A new string, to free. */
+char *formatted(const char *format, ...) __attribute__((format(printf, 1, 2), returns_nonnull));
+/* Whether standard output is a terminal whose user wants colour. */
+bool use_colour(void);
+/* Print @text, which is the tool's own, with these SGR attributes if use_colour(). */
+void print_coloured(const char *attributes, const char *text);
 /* One printable line on standard output. */
 void say(const char *format, ...) __attribute__((format(printf, 1, 2)));
 /* One on standard error. It returns STATUS_FAILED. */
@@ -73,12 +93,17 @@ struct text {
 
 /* "522.7 MiB" */
 struct text size_text(uint64_t bytes);
+/* "90s", "5m", "3h", "2d" */
+struct text age_text(int64_t seconds);
 /* "[2, 3]" */
 struct text shape_text(const struct cow_layout *layout);
 
 /* A JSON string, with bytes that are not UTF-8 written as \xNN. */
 json_t *json_text(const char *text);
 json_t *json_shape(const int64_t *shape, int ndim);
+/* JSON has no NaN or infinity, so those are strings. */
+json_t *json_double(double value);
+json_t *json_value(enum cow_dtype dtype, union cow_value value);
 /* Print @json, and let go of it. */
 void print_json(json_t *json);
 
@@ -88,6 +113,32 @@ struct libscols_table *table_new(const char *const *headings);
 void table_add(struct libscols_table *table, const char *const *cells);
 /* Print @table, and let go of it. */
 void table_print(struct libscols_table *table);
+
+/* rows.c: reports are gathered as JSON objects, and a table shows some of their fields. */
+
+enum cell {
+	CELL_PLAIN,
+	CELL_SIZE,
+	CELL_AGE, /* since a time in seconds since 1970 */
+};
+
+struct column {
+	const char *heading, *key;
+	enum cell cell;
+};
+
+void set_number(json_t *row, const char *key, uint64_t value);
+void set_text(json_t *row, const char *key, const char *text);
+void set_layout(json_t *row, const struct cow_layout *layout);
+/* 0 and "" if there is no such field. */
+int64_t number_at(const json_t *row, const char *key);
+const char *text_at(const json_t *row, const char *key);
+/* Append a new row. */
+json_t *add_row(json_t *rows);
+/* By a field: numbers from the largest down, and text with its digits read as numbers. */
+void sort_rows(json_t *rows, const char *key, bool reverse);
+/* @columns end with a zeroed one. */
+void print_rows(FILE *stream, const json_t *rows, const struct column *columns);
 
 /* progress.c */
 

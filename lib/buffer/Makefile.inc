@@ -1,4 +1,5 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
+pkginclude_HEADERS += include/cowshm/inspect.h
 core_sources += \
 	lib/buffer/address.c \
 	lib/buffer/alloc.c \
@@ -10,6 +11,7 @@ core_sources += \
 	lib/buffer/fork.c \
 	lib/buffer/gate.c \
 	lib/buffer/handle.c \
+	lib/buffer/inspect.c \
 	lib/buffer/lineage.c \
 	lib/buffer/local.c \
 	lib/buffer/mapping.c \
@@ -17,6 +19,9 @@ core_sources += \
 	lib/buffer/note.c \
 	lib/buffer/note.h \
 	lib/buffer/parcel.c \
+	lib/buffer/peek.c \
+	lib/buffer/platform.c \
 	lib/buffer/share.c \
 	lib/buffer/snapshot.c \
+	lib/buffer/survey.c lib/buffer/survey.h \
 	lib/buffer/version.c

@@ -319,6 +319,21 @@ void cw_note_put(struct cw_note *note);
 
 /* parcel.c: between handles and holds. */
 
+/* Shared format: the bytes of a CW_VIEW, which holds its target and all that is attached. */
+struct cw_view_record {
+	uint64_t offset, size;
+	uint32_t target; /* a CW_BUFFER or a CW_VERSION */
+	uint32_t count;
+	uint64_t note_size;
+	uint32_t attached[]; /* buffers, versions or views; then the note's bytes */
+};
+
+static inline bool cw_view_fits(const struct cw_view_record *view, const struct cw_context *context)
+{
+	return view->note_size <= context->size &&
+	       sizeof(*view) + view->count * sizeof(uint32_t) + view->note_size == context->size;
+}
+
 /*
  * A hold of this member's on one context that stands for @buf, note and all. With @giving the
  * caller will release @buf, or drop the hold, before anybody else can see that; without it, the

@@ -9,15 +9,6 @@
 #include "buffer/mapping.h"
 #include "os/memory.h"
 
-/* Shared format: the bytes of a CW_VIEW, which holds its target and all that is attached. */
-struct cw_view_record {
-	uint64_t offset, size;
-	uint32_t target; /* a CW_BUFFER or a CW_VERSION */
-	uint32_t count;
-	uint64_t note_size;
-	uint32_t attached[]; /* buffers, versions or views; then the note's bytes */
-};
-
 /* Buffers that others hold are guarded from this size on; named ones always. */
 #define GUARD_MIN CW_HUGE
 
@@ -151,8 +142,7 @@ static bool read_view(const struct cw_region *r, const struct cw_context *contex
 	if (context->size < sizeof(*view) || !cw_context_in_bounds(r, context))
 		return false;
 	*view = *(const struct cw_view_record *)cw_bytes(r, context);
-	return view->note_size <= context->size &&
-	       sizeof(*view) + view->count * sizeof(uint32_t) + view->note_size == context->size;
+	return cw_view_fits(view, context);
 }
 
 struct unpacking {

@@ -90,3 +90,20 @@ bool cw_os_private_pages(const char *at, size_t pages, uint64_t *bitmap)
 		cw_bits_fill(bitmap, 0, pages, true);
 	return known;
 }
+
+const char *cw_os_private_pages_method(void)
+{
+	int fd = open("/proc/thread-self/pagemap", O_RDONLY | O_CLOEXEC);
+	uintptr_t page = cw_round_down((uintptr_t)&fd, CW_PAGE);
+	const char *method = "compare";
+	uint64_t bit = 0;
+
+	if (fd < 0)
+		return method;
+	if (cw_os_allowed(CW_FEATURE_SCAN) && by_scan(fd, page, 1, &bit))
+		method = "scan";
+	else if (cw_os_allowed(CW_FEATURE_PAGEMAP) && by_reading(fd, page, 1, &bit))
+		method = "pagemap";
+	close(fd);
+	return method;
+}

@@ -11,4 +11,7 @@
  */
 bool cw_os_private_pages(const char *at, size_t pages, uint64_t *bitmap);
 
+/* How that finds them: "scan", "pagemap", or "compare" if it cannot. */
+const char *cw_os_private_pages_method(void);
+
 #endif

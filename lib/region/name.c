@@ -83,6 +83,15 @@ uint32_t cw_name_value(struct cw_region *r, const char *name)
 	return context < cw_table_top(r, CW_CONTEXTS) ? context : 0;
 }
 
+uint64_t cw_name_version(struct cw_region *r, const char *name)
+{
+	struct cw_context context = r->contexts[find(r, name)];
+
+	if (context.kind != CW_NAME || !cw_context_in_bounds(r, &context))
+		return 0;
+	return cw_acquire(&((const struct cw_name *)cw_bytes(r, &context))->version);
+}
+
 static int check_text(const struct cw_region *r, const char *name)
 {
 	if (!name || !*name)

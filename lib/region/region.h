@@ -307,6 +307,8 @@ int cw_name_remove(struct cw_region *r, const char *name);
 struct cw_event *cw_name_event(struct cw_region *r, const char *name);
 /* While observing: the context that a published name holds, or 0. */
 uint32_t cw_name_value(struct cw_region *r, const char *name);
+/* While observing: the version of a name, or 0. */
+uint64_t cw_name_version(struct cw_region *r, const char *name);
 int cw_name_list(struct cw_region *r, int (*each)(const struct cow_name_info *info, void *arg),
 		 void *arg);
 

@@ -10,6 +10,7 @@ core_sources += \
 	lib/tensor/file.c \
 	lib/tensor/format.h \
 	lib/tensor/input.c \
+	lib/tensor/inspect.c \
 	lib/tensor/io.h \
 	lib/tensor/job.c \
 	lib/tensor/layout.c \

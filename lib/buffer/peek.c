@@ -1,0 +1,163 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/*
+ * Reading a buffer without holding it. What a name holds cannot change while the name holds it, so
+ * whatever was read between two looks that find the same publication is right.
+ */
+#include <stdlib.h>
+
+#include "buffer/survey.h"
+#include "os/memory.h"
+
+int cw_unreadable(const struct cw_reader *reader, uint32_t index)
+{
+	return cw_fail(EUCLEAN, "region '%s': context %u is damaged, or has just gone",
+		       reader->r->name, index);
+}
+
+bool cw_fetch_view(struct cw_reader *reader, const struct cw_context *context,
+		   struct cw_view_record *view)
+{
+	return cw_fetch(reader, context, 0, sizeof(*view), view) && cw_view_fits(view, context);
+}
+
+static bool runs_are_sound(const struct cw_version *version, uint64_t size)
+{
+	uint64_t next = 0;
+
+	if (version->chunk_count > CW_CHUNKS_MAX ||
+	    size != sizeof(*version) + version->run_count * sizeof(struct cw_run))
+		return false;
+	for (uint32_t i = 0; i < version->run_count; i++) {
+		const struct cw_run *run = &version->runs[i];
+
+		if (run->page < next || !run->pages || run->chunk >= version->chunk_count)
+			return false;
+		next = (uint64_t)run->page + run->pages;
+	}
+	return next <= version->pages;
+}
+
+int cw_fetch_version(struct cw_reader *reader, const struct cw_context *context, uint32_t index,
+		     struct cw_version **out)
+{
+	struct cw_version *version;
+
+	if (context->size < sizeof(*version) || !cw_context_in_bounds(reader->r, context))
+		return cw_unreadable(reader, index);
+	version = cw_os_calloc(1, context->size);
+	if (!version)
+		return -ENOMEM;
+	if (!cw_fetch(reader, context, 0, context->size, version) ||
+	    !runs_are_sound(version, context->size)) {
+		free(version);
+		return cw_unreadable(reader, index);
+	}
+	*out = version;
+	return 0;
+}
+
+static struct cw_context context_at(const struct cw_region *r, uint32_t index)
+{
+	return r->contexts[index < cw_table_top(r, CW_CONTEXTS) ? index : 0];
+}
+
+static int read_part(struct cw_reader *reader, uint32_t index, enum cw_kind kind, uint64_t at,
+		     size_t size, char *to)
+{
+	struct cw_context context = context_at(reader->r, index);
+
+	if (context.kind != kind || !cw_fetch(reader, &context, at, size, to))
+		return cw_unreadable(reader, index);
+	return 0;
+}
+
+static int read_layers(struct cw_reader *reader, const struct cw_version *version, uint64_t at,
+		       size_t size, char *to)
+{
+	const struct cw_run *run = cw_version_seek(version, at / CW_PAGE);
+	int err = read_part(reader, version->base, CW_BUFFER, version->base_page * CW_PAGE + at,
+			    size, to);
+
+	for (; !err && run < version->runs + version->run_count; run++) {
+		uint64_t start = run->page * CW_PAGE, from = MAX(start, at);
+		uint64_t end = MIN(start + run->pages * CW_PAGE, at + size);
+
+		if (from >= end)
+			break;
+		err = read_part(reader, version->chunks[run->chunk].context, CW_CHUNK,
+				run->chunk_page * CW_PAGE + (from - start), end - from,
+				to + (from - at));
+	}
+	return err;
+}
+
+static int read_value(struct cw_reader *reader, const char *name, uint32_t index, uint64_t offset,
+		      size_t size, char *to)
+{
+	struct cw_context context = context_at(reader->r, index);
+	struct cw_view_record view = { .target = index };
+	bool is_view = context.kind == CW_VIEW;
+	struct cw_version *version = NULL;
+	uint64_t whole;
+	int err;
+
+	if (context.kind == CW_QUEUE || context.kind == CW_COUNTS)
+		return cw_fail(EPROTOTYPE, "region '%s': '%s' is not a buffer", reader->r->name,
+			       name);
+	if (is_view && !cw_fetch_view(reader, &context, &view))
+		return cw_unreadable(reader, index);
+	context = context_at(reader->r, view.target);
+	if (context.kind == CW_VERSION &&
+	    (err = cw_fetch_version(reader, &context, view.target, &version)))
+		return err;
+	whole = version ? version->pages * CW_PAGE : context.size;
+	if (!is_view)
+		view.size = whole;
+	if (view.offset > whole || view.size > whole - view.offset)
+		err = cw_unreadable(reader, index);
+	else if (offset > view.size || size > view.size - offset)
+		err = cw_fail(ERANGE, "region '%s': '%s' has %zu bytes, and not %zu from %zu on",
+			      reader->r->name, name, (size_t)view.size, size, (size_t)offset);
+	else if (version)
+		err = read_layers(reader, version, view.offset + offset, size, to);
+	else
+		err = read_part(reader, view.target, CW_BUFFER, view.offset + offset, size, to);
+	free(version);
+	return err;
+}
+
+/*
+ * A publisher raises the version and then stores the value, so neither alone tells publications
+ * apart. The value's index can come back, but not before the version has moved on, which is why the
+ * version is read first and last.
+ */
+int cow_peek_bytes(cow_region *region, const char *name, uint64_t *stamp, size_t offset,
+		   size_t size, void *to)
+{
+	struct cw_reader reader = { 0 };
+	uint64_t version, found;
+	uint32_t value;
+	int err;
+
+	if (!region || !name || !stamp || (size && !to))
+		return cw_fail(EINVAL, "read a name: an argument is NULL");
+	err = cw_reader_init(&reader, &region->core);
+	if (err)
+		return err;
+	version = cw_name_version(reader.r, name);
+	value = cw_name_value(reader.r, name);
+	found = version << CW_CONTEXT_BITS | value;
+	if (!value && !*stamp)
+		return cw_name_missing(reader.r, name);
+	if (!*stamp || *stamp == found)
+		err = read_value(&reader, name, value, offset, size, to);
+	/* Keeps the loads below behind the reading of the bytes. */
+	cw_observed(reader.r, 0);
+	if ((*stamp && *stamp != found) || cw_name_value(reader.r, name) != value ||
+	    cw_name_version(reader.r, name) != version)
+		return cw_fail(ESTALE, "region '%s': '%s' changed while it was being read",
+			       reader.r->name, name);
+	if (!err)
+		*stamp = found;
+	return err;
+}

@@ -1,0 +1,23 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* Which paths the layers below take on this machine. */
+#include <cowshm.h>
+
+#include "copy/kernels.h"
+#include "os/error.h"
+#include "os/limits.h"
+#include "os/pagemap.h"
+
+int cow_platform_probe(struct cow_platform *out)
+{
+	if (!out)
+		return cw_fail(EINVAL, "probe the platform: nowhere to put it");
+	cw_tune();
+	*out = (struct cow_platform){
+		.simd = cw_tuned.kernels->name,
+		.dirty_pages = cw_os_private_pages_method(),
+		.memory = cw_os_memory_limit(),
+		.processors = cw_os_cpu_limit(),
+		.mappings = cw_os_mapping_limit(),
+	};
+	return 0;
+}

@@ -1,0 +1,29 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* Describing what a survey found. */
+#include "buffer/survey.h"
+#include "tensor/tensor.h"
+
+int cow_survey_describe(cow_survey *survey, const struct cow_object *object,
+			const struct cow_binding *binding, struct cow_summary *out)
+{
+	/* All of a tensor's note, and enough of any other. */
+	char bytes[sizeof(struct cw_note_head) + sizeof(struct cw_stored_layout) +
+		   2 * sizeof(out->layout.shape)] __attribute__((aligned(8)));
+	size_t size = sizeof(bytes), buffer_size;
+	struct cow_summary summary;
+	struct cw_description note;
+	int error;
+
+	if (!survey || !object || !out)
+		return cw_null("describe an object: an argument");
+	error = cw_survey_note(survey, object, binding, bytes, &size, &buffer_size);
+	if (error)
+		return error;
+	note = cw_description(bytes, size, buffer_size);
+	summary = (struct cow_summary){ note.head.kind, buffer_size, note.head.count };
+	if (note.head.kind == COW_KIND_TENSOR)
+		error = cw_layout_load(&note, sizeof(note.head), &summary.layout);
+	if (!error)
+		*out = summary;
+	return error;
+}

@@ -1,0 +1,80 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* One look at a region from outside, which the commands that only report share. */
+#ifndef COWSHM_TOOL_LOOK_H
+#define COWSHM_TOOL_LOOK_H
+
+#include "tool.h"
+
+/* A member, as this process sees it. */
+struct process {
+	const struct cow_member *member;
+	int pid;	   /* in this pid namespace; 0 if it is dead or out of sight */
+	const char *state; /* "running", "stopped" or "dead" */
+	char *text, *json; /* as a holder */
+};
+
+struct look {
+	cow_region *region;
+	cow_survey *survey;
+	const struct cow_survey_info *totals;
+	struct process *processes; /* by the member's index */
+};
+
+/* look.c: those that return int give a status, and have complained. */
+
+/* Close the look also if this fails. */
+int look_open(struct look *look, const char *region);
+void look_close(struct look *look);
+/* Find NAME, or else @ID. *@binding is NULL for the latter. */
+int look_find(const struct look *look, const char *name, const struct cow_object **object,
+	      const struct cow_binding **binding);
+/* Complain if the survey had to leave anything out. */
+int look_damage(const struct look *look);
+
+enum state {
+	STATE_ABANDONED,
+	STATE_FILLING,
+	STATE_IN_FLIGHT,
+	STATE_EXCLUSIVE,
+	STATE_SHARED,
+	STATE_WRITE_THROUGH,
+};
+
+enum state state_of(const struct look *look, const struct cow_object *object);
+const char *state_name(enum state state);
+
+/* process.c */
+
+/* One of a process's mappings of a region, with the bytes that smaps counts in it. */
+struct mapping {
+	uint64_t start, size, offset;
+	bool is_private;
+	uint64_t resident, anonymous, huge;
+};
+
+/* Fill in @process->pid and ->state. */
+void process_find(struct process *process);
+/* Call @each for the process's mappings of @region. False if the kernel does not show them. */
+bool process_mappings(cow_region *region, int pid,
+		      void (*each)(const struct mapping *mapping, void *arg), void *arg);
+/* Call @each for the ranges of @object that the process has private pages over. False likewise. */
+bool process_private_ranges(cow_region *region, int pid, const struct cow_object *object,
+			    void (*each)(uint64_t offset, uint64_t size, void *arg), void *arg);
+
+/* listing.c: a row is a name, or an object that has none. */
+
+enum format {
+	FORMAT_TABLE,
+	FORMAT_JSON,
+	FORMAT_NAMES,
+};
+
+/* The index of a key of --sort. It exits if there is none. */
+int listing_key(const char *name);
+/* Print every row. It gives a status. */
+int listing_print(const struct look *look, enum format format, int key, bool reverse);
+/* One row as JSON, with the holders as one line too if @with_text. @binding may be NULL. */
+json_t *listing_row(const struct look *look, const struct cow_object *object,
+		    const struct cow_binding *binding, bool with_text);
+
+#endif

@@ -92,8 +92,8 @@ static inline void insert_axis(struct cw_layout *layout, struct cw_axis axis)
 	for (; at &&
 	       (uint64_t)layout->axis[at - 1].step[CW_DST] - 1 > (uint64_t)axis.step[CW_DST] - 1;
 	     at--)
-		layout->axis[at] = layout->axis[at - 1];
-	layout->axis[at] = axis;
+		cw_axis_set(&layout->axis[at], &layout->axis[at - 1]);
+	cw_axis_set(&layout->axis[at], &axis);
 }
 
 void cw_layout_merge(struct cw_layout *layout)
@@ -108,7 +108,7 @@ void cw_layout_merge(struct cw_layout *layout)
 		    cw_axis_continues(axis, last, CW_INDEX))
 			last->n *= axis->n;
 		else if (++last != axis)
-			*last = *axis;
+			cw_axis_set(last, axis);
 	}
 	layout->ndim = (int)(last - layout->axis) + 1;
 }

@@ -45,6 +45,15 @@ int cw_layout_init(struct cw_layout *layout, const char *verb, const struct cw_o
 /* Merge the neighbours that continue each other in all three steps. */
 void cw_layout_merge(struct cw_layout *layout);
 
+/* Field by field: a vector load of fields that were just stored singly would stall. */
+static inline void cw_axis_set(struct cw_axis *to, const struct cw_axis *from)
+{
+	to->n = from->n;
+	to->step[CW_DST] = from->step[CW_DST];
+	to->step[CW_SRC] = from->step[CW_SRC];
+	to->step[CW_INDEX] = from->step[CW_INDEX];
+}
+
 /* Make an axis run the other way, and move the operands' origins to its other end. */
 static inline void cw_axis_turn(struct cw_axis *axis, char *at[2], int64_t *index)
 {

@@ -7,7 +7,7 @@
 /* Bytes. A shorter strip costs more in calls; a longer one leaves the memory idle meanwhile. */
 #define STRIP 4096
 #define TALLEST (CW_TAILS - CW_LINE)
-#define PIECE 1024
+#define PIECE 2048
 /* Streaming stores reach full speed in runs of 4 lines. Reads need longer ones. */
 #define WRITE_RUN 256
 #define READ_RUN 2048
@@ -232,9 +232,9 @@ static void size_flat_blocks(struct cw_plan *plan, bool across)
 	/* What a unit brings into the cache, on the side where that is more. */
 	int64_t weight = MAX(MIN(step, unit + CW_LINE),
 			     MIN(x->axis->step[CW_DST], plan->unit[CW_DST] + CW_LINE));
-	int64_t rows = across ? MIN(y->n, 4) : 1;
+	int64_t rows = across && y->n > 1 ? MIN(y->n, 4) : 1;
 
-	weight = MAX(weight, unit);
+	weight = MAX(weight, MAX(unit, 1));
 	/* A pattern needs a whole period, so the last strip takes what is less. */
 	x->slack = period - 1;
 	x->strip = plan->method == CW_AS_IS ? BLOCK / weight :

@@ -15,17 +15,13 @@ static bool starts_with_run(const struct cw_layout *layout)
 	       layout->axis[0].step[CW_SRC] == layout->elem[CW_SRC];
 }
 
-/* Field by field: a vector load of fields that were just stored singly would stall. */
 static inline void swap_axes(struct cw_axis *a, struct cw_axis *b)
 {
-	const int64_t n = a->n, dst_step = a->step[CW_DST], src_step = a->step[CW_SRC];
+	struct cw_axis held;
 
-	a->n = b->n;
-	a->step[CW_DST] = b->step[CW_DST];
-	a->step[CW_SRC] = b->step[CW_SRC];
-	b->n = n;
-	b->step[CW_DST] = dst_step;
-	b->step[CW_SRC] = src_step;
+	cw_axis_set(&held, a);
+	cw_axis_set(a, b);
+	cw_axis_set(b, &held);
 }
 
 /* So few units that the order does not matter, only the length of the two inner loops. */

@@ -198,7 +198,10 @@ class Bench:
             self.copy(f"{label(shape, dtype)} {title}", self.array(0, shape, dtype)[view], dtype)
         for shape, dtype, order, to, scale in CONVERSIONS:
             title = f"{label(shape, dtype)} {''.join(map(str, order))} to {np.dtype(to).name}"
-            self.copy(title, self.array(0, shape, dtype).transpose(order), to, scale)
+            src = self.array(0, shape, dtype)
+            # Arbitrary bits would underflow, which sends NumPy down a slow path.
+            src[:] = np.resize(np.arange(1, 250, dtype=dtype), shape)
+            self.copy(title, src.transpose(order), to, scale)
 
     def compare(self, title, a, b):
         result = (ctypes.c_uint64 * 128)()
@@ -226,9 +229,8 @@ class Bench:
 
 def report(what, measured, least=0, most=math.inf):
     target = f"at least {least}" if least else f"at most {most}"
-    print(
-        f"  {what:58} {measured:9.3f}  ({target}: {'met' if least <= measured <= most else 'MISSED'})"
-    )
+    verdict = "met" if least <= measured <= most else "MISSED"
+    print(f"  {what:58} {measured:9.3f}  ({target}: {verdict})")
 
 
 def main():

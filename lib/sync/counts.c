@@ -210,7 +210,7 @@ int cow_pending_wait(cow_pending *set, cow_node node, enum cow_node_state state,
 	if ((unsigned)state > COW_NODE_COMPLETED)
 		return cw_object_fail(&set->object, EINVAL, "no state has the number %d", state);
 	if (timeout_ms && !reached(&goal))
-		cw_object_spin(reached, &goal);
+		cw_object_spin(&set->object, reached, &goal);
 	while (!err) {
 		struct cw_event *event = cw_node_event(set, node);
 		bool became_ready = counts.became_ready;

@@ -6,8 +6,10 @@
 
 #include "os/memory.h"
 
-/* Between two cores a sleep and a wake take 5 to 50 us. */
-#define SPIN_NS 10000
+/* Longer than waking a peer takes, or two that answer each other would never stop sleeping. */
+#define SPIN_NS 50000
+/* Then one wait in 64 spins, which costs the others under 1 us each. */
+#define MISSES_MAX 6
 #define LOOKS_PER_CLOCK 32
 /* A name that never holds still gets an answer that may be of its previous object. */
 #define INSPECT_TRIES 100
@@ -169,7 +171,7 @@ int cw_object_inspect(cow_region *region, const char *name, enum cow_name_kind k
 	return err;
 }
 
-bool cw_object_spin(bool (*done)(const void *arg), const void *arg)
+static bool spin(bool (*done)(const void *arg), const void *arg)
 {
 	for (uint64_t end = 0;;) {
 		for (int look = 0; look < LOOKS_PER_CLOCK; look++) {
@@ -182,4 +184,23 @@ bool cw_object_spin(bool (*done)(const void *arg), const void *arg)
 		else if (cw_os_now_ns() >= end)
 			return false;
 	}
+}
+
+/* A spin is wasted if the peer is slow, and is in its way if the two share a core. */
+bool cw_object_spin(struct cw_object *object, bool (*done)(const void *arg), const void *arg)
+{
+	uint32_t misses = cw_load(&object->misses), rest = cw_load(&object->rest);
+
+	if (rest) {
+		cw_store(&object->rest, rest - 1);
+		return false;
+	}
+	if (spin(done, arg)) {
+		if (misses)
+			cw_store(&object->misses, 0);
+		return true;
+	}
+	cw_store(&object->rest, (1U << misses) - 1);
+	cw_store(&object->misses, MIN(misses + 1, MISSES_MAX));
+	return false;
 }

@@ -16,6 +16,8 @@ struct cw_object {
 	void *bytes;
 	size_t size;
 	const char *name; /* "" if it has none */
+	/* Hints: spins that came to nothing in a row, and waits to go before the next. */
+	uint32_t misses, rest;
 };
 
 /* Set the detail to "region, object: cause" and give -@code. */
@@ -58,7 +60,7 @@ int cw_object_unlink(cow_region *region, const char *name, enum cow_name_kind ki
 int cw_object_inspect(cow_region *region, const char *name, enum cow_name_kind kind,
 		      int (*read)(const struct cw_object *object, void *arg), void *arg);
 
-/* Spin for less time than sleeping would cost. Gives whether @done came true. */
-bool cw_object_spin(bool (*done)(const void *arg), const void *arg);
+/* Spin briefly, unless that has not paid of late. Gives whether @done came true. */
+bool cw_object_spin(struct cw_object *object, bool (*done)(const void *arg), const void *arg);
 
 #endif

@@ -266,7 +266,13 @@ static void read_info(const cow_queue *queue, struct cow_queue_info *info)
 static int report(const struct cw_object *object, void *info)
 {
 	struct cw_region *r = &object->region->core;
-	cow_queue queue = { *object };
+	/* Not all of it: other threads may be changing the hints. */
+	cow_queue queue = { .object = { .region = object->region,
+					.kind = object->kind,
+					.context = object->context,
+					.bytes = object->bytes,
+					.size = object->size,
+					.name = object->name } };
 	uint64_t token = cw_observe(r);
 	int err = check_ring(&queue);
 

@@ -156,7 +156,7 @@ static __attribute__((noinline)) int await(cow_queue *queue, enum cw_role role,
 	struct cw_event *event = &cw_ring_of(queue)->wake[role];
 	int err = 0;
 
-	if (patience->timeout_ms && cw_object_spin(may_go, queue))
+	if (patience->timeout_ms && cw_object_spin(&queue->object, may_go, queue))
 		return 0;
 	if (!patience->deadline)
 		patience->deadline = cw_os_deadline(patience->timeout_ms);

@@ -92,6 +92,7 @@ Test(budget, full_region_can_still_be_drained)
 	CHECK(pushed > 900);
 	for (int tag = 0; tag < pushed; tag++)
 		t_expect_item(queue, tag);
+	cow_queue_close(queue);
 }
 
 Test(unshare, waits_for_every_other_holder_and_then_copies_nothing)
@@ -110,6 +111,7 @@ Test(unshare, waits_for_every_other_holder_and_then_copies_nothing)
 	CHECK(!cow_flags(buf) && t_mutable(buf) == data && t_holds(buf, 2));
 	EQUAL(t_stat(region, COW_STAT_COPIED), 0);
 	FAILS(cow_unshare(buf), EINVAL, "not COW_SHARED");
+	cow_queue_close(queue);
 }
 
 Test(unshare, later_holders_are_isolated_whether_or_not_it_was_mapped)
@@ -131,4 +133,5 @@ Test(unshare, later_holders_are_isolated_whether_or_not_it_was_mapped)
 		cow_release(other);
 		cow_release(buf);
 	}
+	cow_queue_close(queue);
 }

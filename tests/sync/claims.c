@@ -128,6 +128,7 @@ Test(claims, clone_has_the_counted_inputs_and_none_of_the_claims)
 	EQUAL(t_input(clone, 0, 0), COW_INPUT_OPEN);
 	EQUAL(t_input(clone, 0, 1), COW_INPUT_DEAD);
 	EQUAL(t_counts(set, 0).dead, 2);
+	cow_pending_close(clone);
 }
 
 Test(claims, node_that_is_set_again_forgets_the_dead)

@@ -101,6 +101,7 @@ Test(counts, node_takes_one_byte_only_if_both_maxima_are_at_most_7)
 	EQUAL(decrement(1000002, 2), 1);
 	expect_node(set, 1000001, 3, 0, COW_NODE_NOT_READY);
 	expect_node(second, 1000002, 3, 0, COW_NODE_NOT_READY);
+	cow_pending_close(second);
 	cow_pending_layout_free(layout);
 }
 

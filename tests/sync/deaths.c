@@ -166,6 +166,8 @@ Test(stream, signal_interrupts_every_kind_of_wait)
 	FAILS(cow_pending_wait(set, 0, COW_NODE_READY, -1, NULL), EINTR, "interrupted");
 	FAILS(cow_alloc_wait(region, 40 * MIB, 0, -1, &other), EINTR, "interrupted");
 	CHECK(t_holds(buf, 1));
+	cow_pending_close(set);
+	cow_queue_close(full);
 }
 
 Test(stream, forked_child_inherits_no_handle_and_no_role)

@@ -9,6 +9,8 @@
 
 /* Up to here a mapping has mostly small pages, and one call maps them quicker than faults do. */
 #define POPULATE_MAX (2 * CW_HUGE)
+/* From here on, taking down the page tables of small pages takes milliseconds. */
+#define ASIDE_MIN (16 * CW_HUGE)
 
 static unsigned mappings, mapping_share;
 
@@ -61,6 +63,18 @@ int cw_mapping_privatize(cow_buf *buf)
 	if (!err)
 		cw_store(&mapping->state, CW_OVER);
 	return err;
+}
+
+int cw_mapping_privatize_quickly(cow_buf *buf)
+{
+	struct cw_mapping *mapping = buf->mapping;
+
+	if (cw_context_of(buf->local)->flags & CW_HOLEY && buf->size >= ASIDE_MIN &&
+	    !mapping->aside && cw_mappings_take(1, true)) {
+		mapping->overlays++;
+		mapping->aside = cw_os_set_aside(mapping->start, mapping->pages * CW_PAGE);
+	}
+	return cw_mapping_privatize(buf);
 }
 
 static int map_in_heap(const cow_buf *buf, struct cw_mapping *mapping)
@@ -139,6 +153,8 @@ void cw_mapping_destroy(struct cw_mapping *mapping)
 		cw_os_unmap(mapping->start, mapping->pages * CW_PAGE);
 		cw_mappings_add(-1 - (int)mapping->overlays);
 	}
+	if (mapping->aside)
+		cw_os_unmap(mapping->aside, mapping->pages * CW_PAGE);
 	cw_lineage_destroy(mapping->lineage);
 	pthread_mutex_destroy(&mapping->lock);
 	free(mapping->replaced);

@@ -77,6 +77,7 @@ struct cw_mapping {
 	bool hollow; /* blocks beneath private pages have been given back */
 	bool ceded;
 	unsigned overlays;  /* kernel mappings beyond the first */
+	char *aside;	    /* the page tables that it had before it was first shared, or NULL */
 	uint64_t *replaced; /* if ceded: pages that are anonymous memory now, or NULL */
 	pthread_mutex_t lock;
 	struct cw_lineage *lineage;
@@ -92,6 +93,8 @@ void cw_mappings_add(int count);
 int cw_map_pages(struct cw_local *local, size_t page, size_t pages, bool shared, char **out);
 /* Switch a CW_THROUGH mapping to CW_OVER. */
 int cw_mapping_privatize(cow_buf *buf);
+/* The same, putting off the work on small pages until the mapping ends. */
+int cw_mapping_privatize_quickly(cow_buf *buf);
 void cw_mapping_destroy(struct cw_mapping *mapping);
 
 /* version.c */

@@ -326,7 +326,7 @@ int cw_mapping_snapshot(cow_buf *buf, size_t offset, size_t size, struct cw_piec
 	if (mapping->state == CW_OVER && !mapping->ceded)
 		err = snapshot_private(buf, offset, size, out);
 	else if (mapping->state == CW_THROUGH && size >= buf->size / SLICE_FRACTION &&
-		 !cw_mapping_privatize(buf))
+		 !cw_mapping_privatize_quickly(buf))
 		*out = (struct cw_piece){ cw_local_get(buf->local), buf->offset + offset, size };
 	else
 		err = cw_handle_copy(cw_region_of(buf), buf, offset, size, out);

@@ -96,6 +96,21 @@ int cw_os_move(void *from, size_t size, void *to)
 	return 0;
 }
 
+char *cw_os_set_aside(char *at, size_t size)
+{
+	char *aside;
+
+	/* At the same place within 2 MiB, whole page tables move. */
+	if (cw_os_map(-1, (uintptr_t)at, size, CW_MAP_ANONYMOUS, &aside))
+		return NULL;
+	/* A failure may have unmapped the room, which may be another thread's by now: leave it. */
+	if (mremap(at, size, size, MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP, aside) ==
+	    MAP_FAILED)
+		return NULL;
+	cw_os_advise(aside, size, CW_ADVISE_NO_DUMP);
+	return aside;
+}
+
 void cw_os_unmap(void *at, size_t size)
 {
 	munmap(at, size);

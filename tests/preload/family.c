@@ -24,18 +24,22 @@ Test(family, blocks_are_diverted_from_2_mib_on)
 
 Test(family, block_is_shared_by_address_with_no_copy_and_stays_apart)
 {
-	char *data = p_block(16 * MIB, 1);
-	cow_buf *snapshot;
+	for (size_t size = 2 * MIB; size <= 32 * MIB; size *= 16) {
+		char *data = p_block(size, 1);
+		unsigned mappings = t_mappings();
+		cow_buf *snapshot;
 
-	OK(cow_slice_at(data, 16 * MIB, &snapshot));
+		OK(cow_slice_at(data, size, &snapshot));
+		t_fill(data, size, 2);
+		CHECK(t_holds(snapshot, 1));
+		free(data);
+		data = p_block(size, 3);
+		CHECK(t_holds(snapshot, 1));
+		cow_release(snapshot);
+		CHECK(size == 2 * MIB || t_mappings() == mappings);
+		free(data);
+	}
 	EQUAL(t_stat(p_region(), COW_STAT_COPIED), 0);
-	t_fill(data, 16 * MIB, 2);
-	CHECK(t_holds(snapshot, 1));
-	free(data);
-	data = p_block(16 * MIB, 3);
-	CHECK(t_holds(snapshot, 1));
-	cow_release(snapshot);
-	free(data);
 }
 
 Test(family, impossible_requests_fail_with_enomem_and_lose_nothing)

@@ -24,11 +24,11 @@ LIBRARIES = {
 LIBRARIES = {name: path for name, path in LIBRARIES.items() if path is not None}
 # With the scale of their input.
 PROGRAMS = {
-    "sort": (programs.sort, 8),
-    "xz": (programs.xz, 3),
-    "gcc": (programs.gcc, 4),
+    "sort": (programs.sort, 4),
+    "xz": (programs.xz, 1),
+    "gcc": (programs.gcc, 3),
     "git": (programs.git_gc, 3),
-    "redis": (programs.redis, 3),
+    "redis": (programs.redis, 2),
     "pytorch": (programs.pytorch, 2),
 }
 # These take minutes, mostly asleep, so they run only when named.

@@ -44,7 +44,7 @@ def sort(folder, scale):
 
 
 def xz(folder, scale):
-    (folder / "plain").write_bytes(lines(MIB * scale) * 4)
+    (folder / "plain").write_bytes(lines(MIB * scale // 4) * 16)
     command = ["xz", "-T2", "-3", f"--block-size={2 * scale}MiB", "-c", folder / "plain"]
     return lambda start: digest(output(start, *command))
 

@@ -48,39 +48,56 @@ cow_buf *cw_handle_for(struct cw_shard *shard, uint32_t hold)
 	return buf;
 }
 
-/* With the shard locked. 0 if there is no spare for this size. */
-static uint32_t take_spare(struct cw_shard *shard, size_t size, uint64_t now_ms)
+/* With the shard locked, as for all of these. Each gives 0 if there is no spare for this size. */
+static uint32_t take_small(struct cw_shard *shard, size_t size)
 {
 	struct cw_region *r = &shard->region->core;
-	struct cw_context *context;
-	uint32_t hold;
-	bool fits;
+	unsigned slot_class = cw_class_of(r, size);
+	struct cw_spares *spares = &shard->spares[slot_class];
 
-	if (cw_likely(size <= CW_SMALL_MAX)) {
-		unsigned slot_class = cw_class_of(r, size);
-		struct cw_spares *spares = &shard->spares[slot_class];
+	while (spares->count) {
+		uint32_t hold = spares->holds[--spares->count];
+		const struct cw_context *context;
 
-		do {
-			if (!spares->count)
-				return 0;
-			hold = spares->holds[--spares->count];
-		} while (cw_unlikely(!cw_spare_take(r, hold)));
+		if (cw_unlikely(!cw_spare_take(r, hold)))
+			continue;
 		context = cw_held(r, hold);
-		fits = context->slab && context->slot_class == slot_class;
-	} else {
-		hold = cw_load(stash_of(r));
-		if (!hold || !cw_spare_take(r, hold))
-			return 0;
-		context = cw_held(r, hold);
-		fits = context->pages == cw_div_up(size, CW_PAGE);
-	}
-	if (cw_unlikely(!fits)) {
+		if (cw_likely(context->slab && context->slot_class == slot_class))
+			return hold;
 		cw_spare_put(r, hold);
-		return 0;
 	}
-	cw_store(&context->size, size);
-	cw_store(&context->born, (uint32_t)(now_ms / 1000));
-	CW_POINT("spare.resized");
+	return 0;
+}
+
+static uint32_t take_stash(cow_region *region, size_t size)
+{
+	struct cw_region *r = &region->core;
+	uint32_t hold;
+
+	cw_spin_lock(&region->stash_lock);
+	hold = cw_load(stash_of(r));
+	if (hold && !cw_spare_take(r, hold)) {
+		hold = 0;
+	} else if (hold && cw_held(r, hold)->pages != cw_div_up(size, CW_PAGE)) {
+		cw_spare_put(r, hold);
+		hold = 0;
+	}
+	cw_spin_unlock(&region->stash_lock);
+	return hold;
+}
+
+static uint32_t take_spare(struct cw_shard *shard, size_t size, uint64_t now_ms)
+{
+	uint32_t hold = cw_likely(size <= CW_SMALL_MAX) ? take_small(shard, size) :
+							  take_stash(shard->region, size);
+
+	if (hold) {
+		struct cw_context *context = cw_held(&shard->region->core, hold);
+
+		cw_store(&context->size, size);
+		cw_store(&context->born, (uint32_t)(now_ms / 1000));
+		CW_POINT("spare.resized");
+	}
 	return hold;
 }
 
@@ -103,27 +120,39 @@ static bool worth_keeping(struct cw_region *r, const struct cw_local *local)
 	       cw_acquire(&context->count) == 1 && !(cw_load(&r->header->freed.word) & 1);
 }
 
+static bool stash(cow_region *region, const struct cw_local *local)
+{
+	struct cw_region *r = &region->core;
+	bool room;
+
+	if (r->contexts[local->context].pages != cw_load(&region->last_large) ||
+	    local->size > cw_load(&r->header->settings[COW_SET_WARM_BYTES]))
+		return false;
+	cw_spin_lock(&region->stash_lock);
+	room = !stash_taken(r, local->hold);
+	if (room) {
+		cw_store(stash_of(r), local->hold);
+		CW_POINT("spare.stashed");
+		cw_spare_put(r, local->hold);
+	}
+	cw_spin_unlock(&region->stash_lock);
+	return room;
+}
+
 bool cw_spare_keep(struct cw_shard *shard, const struct cw_local *local)
 {
 	struct cw_region *r = &shard->region->core;
 	const struct cw_context *context = &r->contexts[local->context];
+	struct cw_spares *spares;
 
 	if (!worth_keeping(r, local))
 		return false;
-	if (cw_likely(context->slab)) {
-		struct cw_spares *spares = &shard->spares[context->slot_class];
-
-		if (spares->count == depth_of(context->slot_class))
-			return false;
-		spares->holds[spares->count++] = local->hold;
-	} else {
-		if (context->pages != cw_load(&shard->region->last_large) ||
-		    local->size > cw_load(&r->header->settings[COW_SET_WARM_BYTES]) ||
-		    stash_taken(r, local->hold))
-			return false;
-		cw_store(stash_of(r), local->hold);
-		CW_POINT("spare.stashed");
-	}
+	if (cw_unlikely(!context->slab))
+		return stash(shard->region, local);
+	spares = &shard->spares[context->slot_class];
+	if (spares->count == depth_of(context->slot_class))
+		return false;
+	spares->holds[spares->count++] = local->hold;
 	cw_spare_put(r, local->hold);
 	return true;
 }
@@ -265,12 +294,20 @@ int cow_alloc(cow_region *region, size_t size, unsigned flags, cow_buf **out)
 	return 0;
 }
 
+static uint64_t largest(const struct cw_region *r, unsigned flags)
+{
+	uint64_t pinned =
+		cw_round_down(cw_load(&r->header->settings[COW_SET_PINNED_BYTES]), CW_HUGE);
+
+	return flags & COW_PINNED ? MIN(pinned, r->identity.limit) : r->identity.limit;
+}
+
 int cow_alloc_wait(cow_region *region, size_t size, unsigned flags, int timeout_ms, cow_buf **out)
 {
 	int err = cow_alloc(region, size, flags, out);
 	uint64_t deadline;
 
-	if (err != -ENOSPC || size > region->core.identity.limit)
+	if (err != -ENOSPC || size > largest(&region->core, flags))
 		return err;
 	for (deadline = cw_os_deadline(timeout_ms); err == -ENOSPC;) {
 		struct cw_event *freed = &region->core.header->freed;

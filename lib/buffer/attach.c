@@ -211,8 +211,7 @@ int cw_begin(cow_region *region)
 	return err ? cw_end(err) : 0;
 }
 
-/* As cw_begin(), for calls that only look. */
-static int begin_looking(cow_region *region)
+int cw_begin_looking(cow_region *region)
 {
 	if (!region || !region->core.inspecting)
 		return cw_begin(region);
@@ -227,7 +226,7 @@ const char *cow_region_name(const cow_region *region)
 
 int cow_region_fd(cow_region *region)
 {
-	int err = begin_looking(region);
+	int err = cw_begin_looking(region);
 
 	return err ? err : cw_end(cw_region_fd(&region->core));
 }
@@ -265,14 +264,14 @@ int cow_region_trim(cow_region *region)
 
 int cow_region_check(cow_region *region)
 {
-	int err = begin_looking(region);
+	int err = cw_begin_looking(region);
 
 	return err ? err : cw_end(cw_check(&region->core));
 }
 
 int cow_region_stat(cow_region *region, enum cow_stat which, uint64_t *out)
 {
-	int err = out ? begin_looking(region) : cw_fail(EINVAL, "statistic: nowhere to put it");
+	int err = out ? cw_begin_looking(region) : cw_fail(EINVAL, "statistic: nowhere to put it");
 
 	return err ? err : cw_end(cw_stat(&region->core, which, out));
 }

@@ -109,6 +109,7 @@ struct cw_shard {
 struct cow_region {
 	struct cw_region core;
 	unsigned opens;
+	uint32_t stash_lock;	  /* taken inside a shard's lock */
 	uint32_t last_large;	  /* pages of the last large allocation: worth stashing */
 	struct cw_local **listed; /* by context, under RCU: the locals that others may hold too */
 	bool lost;		  /* a fork left this process without a window */
@@ -144,6 +145,8 @@ void cw_rcu_synchronize(void);
 
 /* Enter the gate as a member of @region. Outside it on failure. */
 int cw_begin(cow_region *region);
+/* The same for calls that only look, which an inspector may make. */
+int cw_begin_looking(cow_region *region);
 
 /* Exit the gate, and give @err. */
 static inline int cw_end(int err)

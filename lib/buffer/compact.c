@@ -141,7 +141,7 @@ static int shed(cow_buf *buf, bool nobody_writes)
 	struct cw_mapping *mapping = buf->mapping;
 	const struct cw_lineage *lineage;
 	uint64_t *private;
-	bool known;
+	bool exact;
 	int err = nobody_writes && !mapping->lineage ? cw_lineage_begin(buf) : 0;
 
 	if (err)
@@ -154,11 +154,11 @@ static int shed(cow_buf *buf, bool nobody_writes)
 	private = cw_os_calloc(cw_div_up(mapping->pages, 64), sizeof(*private));
 	if (!private)
 		return -ENOMEM;
-	known = cw_os_private_pages(mapping->start, mapping->pages, private);
+	exact = cw_os_private_pages(mapping->start, mapping->pages, private);
 	if (nobody_writes)
 		err = lineage->base == buf->local ? drop_equal(mapping, private) :
 						    rebase(buf, private);
-	else if (known)
+	else if (exact)
 		cw_mapping_hollow(buf, private);
 	free(private);
 	return err;

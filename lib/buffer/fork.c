@@ -105,13 +105,8 @@ static void save_local(void *cell, void *arg)
 
 	if (!bequeathed(local))
 		return;
-	for (size_t done = 0, step; cursor->bytes && done < local->size; done += step) {
-		const char *from;
-
-		step = local->size - done;
-		from = cw_local_source(local, done, &step);
-		memcpy(cursor->bytes + cursor->size + done, from, step);
-	}
+	if (cursor->bytes)
+		cw_local_read(local, cursor->bytes + cursor->size);
 	cursor->size += local->size;
 }
 
@@ -250,10 +245,9 @@ static void demote_handle(void *cell, void *unused)
 	cow_buf *buf = cell;
 
 	(void)unused;
-	if (buf->local && !buf->local->data && buf->local->size)
+	/* A private copy of a COW_SHARED buffer would lose writes without a word. */
+	if (buf->flags & COW_SHARED || (buf->local && !buf->local->data && buf->local->size))
 		buf->flags |= COW_NOFORK;
-	if (buf->flags & COW_SHARED)
-		buf->lazy = true;
 	buf->flags &= COW_NOFORK;
 }
 

@@ -22,15 +22,19 @@ static pthread_rwlock_t gate = GATE_INITIALIZER;
 
 static _Thread_local struct {
 	unsigned depth;
+	int cancel_state; /* outside the gate */
 	bool collect;
 	bool reader; /* registered with liburcu */
 	struct cw_wrapper *due;
 } me;
 
+/* A thread cancelled in a system call would keep its locks, under the id of a living member. */
 void cw_gate_enter(void)
 {
-	if (!me.depth++)
-		pthread_rwlock_rdlock(&gate);
+	if (me.depth++)
+		return;
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &me.cancel_state);
+	pthread_rwlock_rdlock(&gate);
 }
 
 static void run_due(void)
@@ -54,6 +58,7 @@ void cw_gate_exit(void)
 	if (--me.depth)
 		return;
 	pthread_rwlock_unlock(&gate);
+	pthread_setcancelstate(me.cancel_state, NULL);
 	run_due();
 }
 
@@ -70,6 +75,7 @@ void cw_gate_defer_collect(void)
 
 void cw_gate_shut(void)
 {
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &me.cancel_state);
 	pthread_rwlock_wrlock(&gate);
 	me.depth++;
 }
@@ -81,6 +87,7 @@ void cw_gate_reopen(bool child)
 	/* The child's copy may count threads that are waiting in the parent. */
 	if (child)
 		gate = (pthread_rwlock_t)GATE_INITIALIZER;
+	pthread_setcancelstate(me.cancel_state, NULL);
 }
 
 void cw_rcu_enter(void)

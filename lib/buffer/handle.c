@@ -186,15 +186,30 @@ void cw_handle_empty(cow_buf *buf)
 	buf->note = NULL;
 }
 
-/* With the handle's shard locked: let go of its local, if that takes no more than this lock. */
-static bool let_go_quickly(struct cw_shard *shard, struct cw_local *local)
+/* Count one reference less, unless it is the last. */
+static bool let_go_unless_last(uint32_t *count)
 {
-	/* Pairs with the other handles' last swap below. */
-	uint32_t refs = cw_acquire(&local->refs);
+	/* Pairs with the other handles' swaps below. */
+	uint32_t refs = cw_acquire(count);
 
 	while (refs > 1)
-		if (cw_cas(&local->refs, &refs, refs - 1))
+		if (cw_cas(count, &refs, refs - 1))
 			return true;
+	return false;
+}
+
+/* With the handle's shard locked: let go of what it refers to, if that takes no other lock. */
+static bool let_go_quickly(struct cw_shard *shard, cow_buf *buf)
+{
+	struct cw_local *local = buf->local;
+
+	if (buf->note) {
+		if (!let_go_unless_last(&buf->note->refs))
+			return false;
+		buf->note = NULL;
+	}
+	if (let_go_unless_last(&local->refs))
+		return true;
 	if (local->listed || local->guarded || cw_home(local) != shard || !local->hold ||
 	    !cw_spare_keep(shard, local))
 		return false;
@@ -206,11 +221,11 @@ void cow_release(cow_buf *buf)
 {
 	if (!buf)
 		return;
-	if (cw_likely(!buf->mapping && !buf->note && buf->local)) {
+	if (cw_likely(!buf->mapping && buf->local)) {
 		struct cw_shard *shard = cw_home(buf);
 
 		cw_spin_lock(&shard->lock);
-		if (cw_likely(let_go_quickly(shard, buf->local))) {
+		if (cw_likely(let_go_quickly(shard, buf))) {
 			cw_cell_put(shard, buf);
 			cw_shard_leave(shard);
 			return;

@@ -79,16 +79,13 @@ int cw_mapping_privatize_quickly(cow_buf *buf)
 
 static int map_in_heap(const cow_buf *buf, struct cw_mapping *mapping)
 {
-	void *memory;
+	int err = cw_os_aligned(buf->size, buf->size > CW_SMALL_MAX ? CW_PAGE : CW_ALIGN,
+				&mapping->data);
 
-	if (cw_fault(ENOMEM) ||
-	    posix_memalign(&memory, buf->size > CW_SMALL_MAX ? CW_PAGE : CW_ALIGN,
-			   MAX(buf->size, 1)))
-		return cw_fail(ENOMEM, "map %zu bytes: out of private memory", buf->size);
-	cw_handle_read(buf, 0, buf->size, memory);
-	mapping->data = memory;
+	if (!err)
+		cw_handle_read(buf, 0, buf->size, mapping->data);
 	mapping->state = CW_IN_HEAP;
-	return 0;
+	return err;
 }
 
 /* @piece is what will lie beneath the mapping. */

@@ -45,6 +45,7 @@ struct cw_layers {
 	const char *base; /* in the window, as are the chunks */
 	const char *chunks[CW_CHUNKS_MAX];
 	uint32_t lock;
+	bool in_heap;	   /* past the share of mappings, the view is a copy */
 	bool shown;	   /* the runs have been laid over the local's mapping of the base */
 	unsigned overlays; /* kernel mappings that this took */
 };
@@ -110,6 +111,9 @@ unsigned cw_layers_apply(const struct cw_local *local, size_t page, size_t pages
 const struct cw_run *cw_version_seek(const struct cw_version *version, size_t page);
 /* As cw_handle_source(), for any local. */
 const char *cw_local_source(const struct cw_local *local, size_t offset, size_t *size);
+
+/* Copy all of a local's bytes, on this thread. */
+void cw_local_read(const struct cw_local *local, char *to);
 
 static inline const char *cw_run_source(const struct cw_layers *layers, const struct cw_run *run)
 {

@@ -307,8 +307,10 @@ int cw_name_peek(cow_region *region, const char *name,
 	struct peek peek = { 0 };
 	int err;
 
-	if (!region || !name)
-		return cw_fail(EINVAL, "describe a name: an argument is NULL");
+	err = name ? cw_begin_looking(region) : cw_fail(EINVAL, "describe a name: none was given");
+	if (err)
+		return err;
+	cw_gate_exit();
 	for (int tries = 1;; tries++) {
 		uint64_t token = cw_observe(&region->core);
 		bool still;

@@ -211,7 +211,8 @@ int cow_lookup_or_create(cow_region *region, const char *name,
 		struct cw_event *event = cw_name_event(&region->core, name);
 		uint32_t armed = cw_event_arm(event);
 
-		err = cw_name_claim(&region->core, name);
+		cw_gate_enter();
+		err = cw_end(cw_name_claim(&region->core, name));
 		if (!err)
 			return create_named(region, name, create, arg, out);
 		if (err != -EEXIST && err != -EBUSY)
@@ -232,7 +233,10 @@ int cow_unpublish(cow_region *region, const char *name)
 int cow_list(cow_region *region, int (*each)(const struct cow_name_info *info, void *arg),
 	     void *arg)
 {
-	if (!region || !each)
-		return cw_fail(EINVAL, "list names: an argument is NULL");
+	int err = each ? cw_begin_looking(region) : cw_fail(EINVAL, "list names: no callback");
+
+	if (err)
+		return err;
+	cw_gate_exit();
 	return cw_name_list(&region->core, each, arg);
 }

@@ -12,6 +12,7 @@
 
 #include "buffer/mapping.h"
 #include "copy/copy.h"
+#include "copy/pool.h"
 #include "os/bitmap.h"
 #include "os/memory.h"
 #include "os/pagemap.h"
@@ -60,19 +61,30 @@ static bool mostly_changed(const struct job *job)
 	return hits > SAMPLES * 5 / 8;
 }
 
-static void keep_changed_only(struct job *job)
+/* Clear the bits of unchanged pages in some words of the bitmap, which no other thread has. */
+static void compare_words(void *arg, int seat, int64_t first, int64_t end)
 {
-	for (size_t from = 0, to = 0; cw_bits_next_run(job->changed, job->pages, &from, &to);) {
+	struct job *job = arg;
+	size_t limit = MIN((size_t)end * 64, job->pages);
+
+	(void)seat;
+	for (size_t from, to = first * 64; cw_bits_next_run(job->changed, limit, &from, &to);) {
 		for (size_t page = from; page < to;) {
 			size_t size = (to - page) * CW_PAGE;
 			const char *old = cw_local_source(job->last,
 							  (job->last_page + page) * CW_PAGE, &size);
 
-			for (const char *end = old + size; old < end; old += CW_PAGE, page++)
+			for (const char *stop = old + size; old < stop; old += CW_PAGE, page++)
 				if (cw_equal(job->live + page * CW_PAGE, old, CW_PAGE))
 					cw_bits_fill(job->changed, page, page + 1, false);
 		}
 	}
+}
+
+static void keep_changed_only(struct job *job)
+{
+	cw_pool_run(compare_words, job, cw_div_up(job->pages, 64),
+		    cw_pool_seats(cw_bits_count(job->changed, job->pages) * CW_PAGE));
 }
 
 static void emit(struct job *job, size_t from, size_t to, uint32_t chunk, size_t chunk_page)
@@ -261,11 +273,11 @@ static int flatten(struct job *job, struct cw_local **out)
 static int share_pages(struct job *job, struct cw_piece *out)
 {
 	bool whole = job->pages == job->buf->mapping->pages;
-	bool known = cw_os_private_pages(job->live, job->pages, job->changed);
+	bool exact = cw_os_private_pages(job->live, job->pages, job->changed);
 	int err;
 
 	out->offset = 0;
-	if (known && whole && job->lineage->base != job->buf->local)
+	if (exact && whole && job->lineage->base != job->buf->local)
 		cw_mapping_hollow(job->buf, job->changed);
 	if (!job->last || mostly_changed(job))
 		return flatten(job, &out->local);

@@ -54,7 +54,19 @@ static bool resolve(const struct cw_region *r, const struct cw_local *local,
 	return next <= version->pages;
 }
 
-/* The base is mapped now, so that cow_data() cannot fail; the runs only if that is called. */
+/* The view's memory is had now, so that cow_data() cannot fail, and filled only if that is called.
+ */
+static int reserve_view(struct cw_local *local)
+{
+	if (cw_mappings_take(1, false)) {
+		if (!cw_map_pages(local, 0, local->size / CW_PAGE, false, &local->data))
+			return 0;
+		cw_mappings_add(-1);
+	}
+	local->layers->in_heap = true;
+	return cw_os_aligned(local->size, CW_PAGE, &local->data);
+}
+
 int cw_layers_create(cow_region *region, struct cw_local *local)
 {
 	struct cw_layers *layers = cw_os_calloc(1, sizeof(*layers));
@@ -66,22 +78,24 @@ int cw_layers_create(cow_region *region, struct cw_local *local)
 		local->sort = CW_LAYERED;
 		local->layers = layers;
 		local->size = layers->version->pages * CW_PAGE;
-		err = cw_map_pages(local, 0, layers->version->pages, false, &local->data);
+		err = reserve_view(local);
 	} else {
 		err = cw_fail(EUCLEAN, "region '%s': damaged: version %u makes no sense",
 			      region->core.name, local->context);
 	}
 	if (err)
 		free(layers);
-	else
-		cw_mappings_add(1);
 	return err;
 }
 
 void cw_layers_destroy(struct cw_local *local)
 {
-	cw_os_unmap(local->data, local->size);
-	cw_mappings_add(-1 - (int)local->layers->overlays);
+	if (local->layers->in_heap) {
+		free(local->data);
+	} else {
+		cw_os_unmap(local->data, local->size);
+		cw_mappings_add(-1 - (int)local->layers->overlays);
+	}
 	free(local->layers);
 }
 
@@ -120,6 +134,17 @@ const char *cw_local_source(const struct cw_local *local, size_t offset, size_t 
 	return cw_run_source(layers, run) + (offset - start);
 }
 
+void cw_local_read(const struct cw_local *local, char *to)
+{
+	for (size_t done = 0, step; done < local->size; done += step) {
+		const char *from;
+
+		step = local->size - done;
+		from = cw_local_source(local, done, &step);
+		memcpy(to + done, from, step);
+	}
+}
+
 unsigned cw_layers_apply(const struct cw_local *local, size_t page, size_t pages, char *at)
 {
 	struct cw_region *r = &cw_region_of(local)->core;
@@ -155,12 +180,14 @@ void cw_layers_show(struct cw_local *local)
 
 	cw_gate_enter();
 	cw_spin_lock(&layers->lock);
-	if (!cw_load(&layers->shown)) {
+	if (!cw_load(&layers->shown) && layers->in_heap) {
+		cw_local_read(local, local->data);
+	} else if (!cw_load(&layers->shown)) {
 		layers->overlays = cw_layers_apply(local, 0, layers->version->pages, local->data);
 		cw_os_protect(local->data, local->size, false);
-		/* Pairs with the acquire in cow_data(). */
-		cw_release(&layers->shown, true);
 	}
+	/* Pairs with the acquire in cow_data(). */
+	cw_release(&layers->shown, true);
 	cw_spin_unlock(&layers->lock);
 	cw_gate_exit();
 }

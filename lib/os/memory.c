@@ -36,9 +36,8 @@ static int mapping_failed(size_t size)
 		return cw_fail(ENOMEM, "map %zu bytes: over RLIMIT_AS (%" PRIu64 " bytes)", size,
 			       space);
 	return cw_fail(ENOMEM,
-		       "map %zu bytes: out of address space, or over vm.max_map_count (%" PRIu64
-		       ")",
-		       size, cw_os_mapping_limit());
+		       "map %zu bytes: out of memory, or over vm.max_map_count (%" PRIu64 ")", size,
+		       cw_os_mapping_limit());
 }
 
 static void *map(void *at, int fd, uint64_t offset, size_t size, enum cw_map_mode mode)
@@ -200,4 +199,16 @@ void *cw_os_calloc(size_t count, size_t size)
 		cw_set_error("allocate %zu x %zu bytes of private memory: out of memory", count,
 			     size);
 	return memory;
+}
+
+int cw_os_aligned(size_t size, size_t alignment, char **out)
+{
+	void *memory;
+
+	if (cw_fault(ENOMEM) || posix_memalign(&memory, alignment, MAX(size, 1))) {
+		errno = ENOMEM;
+		return mapping_failed(size);
+	}
+	*out = memory;
+	return 0;
 }

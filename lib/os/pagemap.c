@@ -77,18 +77,15 @@ bool cw_os_private_pages(const char *at, size_t pages, uint64_t *bitmap)
 {
 	/* Opened each time: after a fork, a kept descriptor would describe the parent. */
 	int fd = cw_fault(EMFILE) ? -1 : open("/proc/thread-self/pagemap", O_RDONLY | O_CLOEXEC);
-	bool known = false;
+	bool exact = fd >= 0 && cw_os_allowed(CW_FEATURE_SCAN) &&
+		     by_scan(fd, (uintptr_t)at, pages, bitmap);
 
-	if (fd >= 0) {
-		known = (cw_os_allowed(CW_FEATURE_SCAN) &&
-			 by_scan(fd, (uintptr_t)at, pages, bitmap)) ||
-			(cw_os_allowed(CW_FEATURE_PAGEMAP) &&
-			 by_reading(fd, (uintptr_t)at, pages, bitmap));
-		close(fd);
-	}
-	if (!known)
+	if (!exact && (fd < 0 || !cw_os_allowed(CW_FEATURE_PAGEMAP) ||
+		       !by_reading(fd, (uintptr_t)at, pages, bitmap)))
 		cw_bits_fill(bitmap, 0, pages, true);
-	return known;
+	if (fd >= 0)
+		close(fd);
+	return exact;
 }
 
 const char *cw_os_private_pages_method(void)

@@ -51,6 +51,6 @@ void cw_os_backoff(unsigned *turns)
 		cw_relax();
 	else if (*turns < 256)
 		sched_yield();
-	else
-		usleep(100);
+	else /* Not usleep(), which is a cancellation point. */
+		syscall(SYS_nanosleep, &(struct timespec){ .tv_nsec = 100000 }, NULL);
 }

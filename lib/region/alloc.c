@@ -45,6 +45,7 @@ static int take_backed(struct cw_region *r, struct job *job)
 	struct cw_context *model = &job->model;
 	int err = need_entries(r);
 
+	job->all_cold = UINT64_MAX;
 	if (err)
 		return err;
 	if (!job->small || !cw_slab_take(r, model)) {
@@ -152,7 +153,6 @@ static int take_cold(struct cw_region *r, struct job *job)
 		return 0;
 	/* For a slab, the claim served only to back some pages. */
 	cw_hold_drop(r, job->hold);
-	job->all_cold = UINT64_MAX;
 	return err ? err : take_backed(r, job);
 }
 
@@ -190,7 +190,6 @@ int cw_allocate(struct cw_region *r, struct cw_request *request, uint32_t *hold)
 		.model.born = cw_os_wall_ms() / 1000,
 		.small = size <= CW_SMALL_MAX,
 		.pages = size <= CW_SMALL_MAX ? CW_SLAB_PAGES : cw_div_up(size, CW_PAGE),
-		.all_cold = UINT64_MAX,
 	};
 	uint32_t spares = request->spare_count;
 	const struct cw_context *context;

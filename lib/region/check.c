@@ -211,8 +211,13 @@ static bool owner_exists(const struct survey *s, const struct cw_hold *hold, uin
 static int check_truth(struct survey *s)
 {
 	const struct cw_region *r = s->r;
+	uint64_t locker = cw_acquire(&r->header->lock) >> 1,
+		 last = cw_load(&r->header->last_member);
 	uint32_t hint = 0;
 	int err = 0;
+
+	REQUIRE(locker <= last && last < UINT64_C(1) << (CW_OWNER_SHIFT - 1),
+		"its lock or its count of members is impossible");
 
 	for (uint32_t index = 1; index < s->top[CW_MEMBERS]; index++)
 		REQUIRE(r->members[index].id <= cw_load(&r->header->last_member),

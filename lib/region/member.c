@@ -122,6 +122,9 @@ static unsigned evict(struct cw_region *r, const struct cw_seat *seats, size_t c
 		else
 			spared = owner;
 	}
+	/* Giving memory back takes holds, so one who is leaving does it while still a member. */
+	cw_leave(r);
+	cw_lock(r);
 	for (size_t i = 0; i < count; i++) {
 		if (r->members[seats[i].entry].id != seats[i].id)
 			continue;
@@ -130,7 +133,7 @@ static unsigned evict(struct cw_region *r, const struct cw_seat *seats, size_t c
 		cw_table_put(r, CW_MEMBERS, seats[i].entry);
 		evicted++;
 	}
-	cw_leave(r);
+	cw_unlock(r);
 	return evicted;
 }
 

@@ -3,6 +3,7 @@
  * Giving memory back to the system. There is no daemon: whichever member frees, is refused, or
  * finds the tick due does it. An extent is held by that member while it punches, outside the lock.
  */
+#include <pthread.h>
 #include <unistd.h>
 
 #include "os/memory.h"
@@ -11,6 +12,8 @@
 /* How long a refusal waits for memory that another member is backing or punching: 2 s in all. */
 #define TRANSIT_TRIES 2000
 #define TRANSIT_PAUSE_US 1000
+/* How often it gives back memory that others keep freeing, or that cannot be punched just now. */
+#define WARM_TRIES 16
 
 /* Which warm blocks go. */
 struct policy {
@@ -41,7 +44,7 @@ static void punch_blocks(struct cw_region *r, enum cw_pool pool, uint32_t first,
 					   (to - first) * CW_HUGE);
 		CW_POINT("reclaim.punched");
 		cw_lock(r);
-		if (err && !r->cannot_punch) {
+		if ((err == -EOPNOTSUPP || err == -ENOSYS || err == -EPERM) && !r->cannot_punch) {
 			cw_log("region '%s': cannot punch holes, so freed memory stays", r->name);
 			r->cannot_punch = true;
 		}
@@ -175,15 +178,19 @@ void cw_tick_now(struct cw_region *r, uint64_t now_ms)
 	uint64_t last = cw_load(&r->header->tick_ms);
 	uint64_t decay = cw_load(&r->header->settings[COW_SET_WARM_MS]);
 	struct policy policy = within_cap(r);
+	int cancel_state;
 
 	if (now_ms - last < CW_TICK_MS || !cw_cas(&r->header->tick_ms, &last, now_ms))
 		return;
+	/* Sleepers tick too, and they are outside the gate. */
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
 	cw_reap(r);
 	policy.idle_before_ms = now_ms - MIN(decay, now_ms);
 	cw_lock(r);
 	collect_stashes(r);
 	sweep(r, policy);
 	cw_unlock(r);
+	pthread_setcancelstate(cancel_state, NULL);
 }
 
 static void steal_spares(struct cw_region *r)
@@ -218,7 +225,7 @@ bool cw_relieve(struct cw_region *r, unsigned *tries)
 	}
 	cw_lock(r);
 	in_transit = r->header->in_transit;
-	warm = warm_bytes(r) && !r->cannot_punch;
+	warm = warm_bytes(r) && !r->cannot_punch && *tries < WARM_TRIES;
 	cw_unlock(r);
 	if (*tries > 3 && (!(in_transit || warm) || *tries > TRANSIT_TRIES))
 		return false;

@@ -62,6 +62,25 @@ Test(alloc, without_huge_pages_or_hole_punching_it_is_still_right)
 	zeroes_after_reuse();
 }
 
+Test(alloc, a_zeroed_buffer_is_zero_also_after_a_first_refusal)
+{
+	cow_region *region = t_region(4 * MIB);
+	cow_buf *bufs[] = { t_buffer(region, 2 * MIB, 0, 1), t_buffer(region, MIB, 0, 1),
+			    t_buffer(region, 64, 0, 1) };
+
+	OK(cow_region_set(region, COW_SET_WARM_BYTES, 4 * MIB));
+	cow_release(bufs[0]);
+	OK(cow_region_trim(region));
+	cow_release(t_buffer(region, 5 * MIB / 2, 0, 1));
+	cow_release(bufs[1]);
+	cow_release(bufs[2]);
+	/* At first this would take cold memory, past the budget. Without the spare, warm fits. */
+	OK(cow_alloc(region, 3 * MIB, COW_ZERO, &bufs[0]));
+	CHECK(all_zero(bufs[0]));
+	cow_release(bufs[0]);
+	t_region_done(region);
+}
+
 Test(alloc, a_full_budget_is_an_error_that_names_the_limit)
 {
 	cow_region *region = t_region(64 * MIB);

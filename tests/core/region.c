@@ -349,6 +349,9 @@ Test(region, a_newer_truncated_or_damaged_region_is_refused_and_left_alone)
 			  offsetof(struct cw_context, count),
 		  "\x07", 1);
 	expect_refusal(EUCLEAN, "counts 7 holds");
+	fresh_file();
+	overwrite(offsetof(struct cw_header, lock), "\x04", 1);
+	expect_refusal(EUCLEAN, "lock");
 	OK(cow_region_remove(path));
 }
 

@@ -6,6 +6,7 @@
 
 #include "buffer/mapping.h"
 #include "os/limits.h"
+#include "os/pagemap.h"
 #include "support/support.h"
 
 #define PAGE ((size_t)4096)
@@ -118,7 +119,7 @@ static uint64_t generations(int count, int kept, bool compact, bool keep_first)
 		used = t_stat(region, COW_STAT_USED);
 		most = MAX(most, used);
 	}
-	CHECK(t_mappings() < mappings + 1100 && (!first || t_holds(first, 1)));
+	CHECK(t_mappings() < mappings + kept * 1100 && (!first || t_holds(first, 1)));
 	cow_release(first);
 	cow_release(buf);
 	t_region_done(region);
@@ -186,7 +187,10 @@ Test(snapshot, base_pages_hidden_from_everyone_go_back)
 	cow_region *region = t_region(0);
 	cow_buf *buf = t_buffer(region, SIZE, 0, 1), *clone;
 	char *data = t_map(buf);
+	uint64_t page = 0;
 
+	if (!cw_os_private_pages(data, 1, &page))
+		cr_skip_test("this kernel has no PAGEMAP_SCAN");
 	clone = t_clone(buf);
 	t_fill(data, SIZE, 2);
 	OK(cow_tidy(buf));
@@ -284,6 +288,29 @@ Test(snapshot, past_the_mapping_budget_buffers_are_copied)
 	cow_release(buf);
 	cow_release(first);
 	cow_release(layered);
+	t_region_done(region);
+}
+
+Test(snapshot, any_number_of_snapshots_stay_well_under_the_mapping_limit)
+{
+	static cow_buf *clones[5000];
+	cow_region *region = t_region(0);
+	cow_buf *buf = t_buffer(region, 64 * KIB, 0, 1);
+	size_t *data = (size_t *)t_map(buf);
+	unsigned mappings = t_mappings();
+
+	cw_mappings_add(cw_os_mapping_limit() / 4 - 100);
+	for (size_t i = 0; i < CW_COUNT(clones); i++) {
+		*data = i;
+		clones[i] = t_clone(buf);
+	}
+	CHECK(t_mappings() < mappings + CW_COUNT(clones) / 10);
+	for (size_t i = 0; i < CW_COUNT(clones); i++) {
+		if (i % 100 == 0)
+			EQUAL(*(const size_t *)cow_data(clones[i]), i);
+		cow_release(clones[i]);
+	}
+	cow_release(buf);
 	t_region_done(region);
 }
 

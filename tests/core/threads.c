@@ -184,15 +184,64 @@ static void no_write_is_lost_to(void (*sharing)(void))
 	cow_release(common);
 }
 
+static void *allocate_large(void *index)
+{
+	for (int round = 0; round < 20000; round++) {
+		cow_buf *buf;
+
+		OK(cow_alloc(region, MIB + (uintptr_t)index % 2 * 4096, 0, &buf));
+		cow_release(buf);
+	}
+	return NULL;
+}
+
+static void no_large_spare_is_lost(void)
+{
+	uint64_t warm;
+	OK(cow_region_trim(region));
+	in_threads(allocate_large, NULL);
+	warm = t_stat(region, COW_STAT_WARM);
+	EQUAL(t_stat(region, COW_STAT_COMMITTED), warm);
+}
+
+static void *take_cold_memory(void *unused)
+{
+	for (;; pthread_testcancel()) {
+		cow_release(t_buffer(region, 4 * MIB, 0, 1));
+		OK(cow_region_trim(region));
+	}
+	return unused;
+}
+
+static void a_cancelled_thread_leaves_no_lock_held(void)
+{
+	for (int round = 0; round < 10; round++) {
+		pthread_t thread;
+		pid_t pid;
+
+		OK(pthread_create(&thread, NULL, take_cold_memory, NULL));
+		usleep(300 * round);
+		OK(pthread_cancel(thread));
+		OK(pthread_join(thread, NULL));
+		IN_CHILD (pid)
+			OK(cow_region_check(region));
+		t_join(pid);
+	}
+}
+
 int main(void)
 {
+	/* A hang fails the run. */
+	alarm(200);
 	region = t_region(0);
 	clones_of_one_handle_are_isolated();
 	taking_over_in_place_never_disturbs_an_importer();
 	handles_pass_between_threads_while_spares_are_stolen();
 	no_write_is_lost_to(snapshot_often);
 	no_write_is_lost_to(fork_often);
+	no_large_spare_is_lost();
+	a_cancelled_thread_leaves_no_lock_held();
 	t_region_done(region);
-	puts("5 passed, 0 failed");
+	puts("7 passed, 0 failed");
 	return 0;
 }

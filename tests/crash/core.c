@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /* Crash scenarios for allocation, tickets, names, snapshots, fork and repair. */
 #include <signal.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "buffer/buffer.h"
@@ -208,6 +209,40 @@ static void fork_and_reap(struct stage *stage)
 }
 
 SCENARIO(forking, .victim = fork_and_reap);
+
+static void close_with_memory_to_give_back(struct stage *stage)
+{
+	cow_region *region;
+	cow_ticket ticket;
+	uint64_t scope;
+
+	/* The survivor's region has inherited handles, which would keep it attached. */
+	OK(cow_region_open(stage->path, 16 * MIB, 0, &region));
+	OK(cow_region_set(region, COW_SET_WARM_BYTES, 0));
+	OK(cow_scope_open(region, &scope));
+	OK(cow_give(t_buffer(region, 4 * MIB, 0, 1), scope, &ticket));
+	cow_region_close(region);
+}
+
+static void make_a_file_region(struct stage *stage)
+{
+	cow_region *region;
+	snprintf(stage->path, sizeof(stage->path), "/dev/shm/%s", cow_region_name(stage->region));
+	OK(cow_region_open(stage->path, 16 * MIB, COW_EXCL, &region));
+	cow_region_close(region);
+}
+
+static void the_file_region_opens_empty(struct stage *stage)
+{
+	cow_region *region;
+
+	OK(cow_region_open(stage->path, 16 * MIB, COW_EXISTING, &region));
+	OK(cow_region_remove(stage->path));
+	t_region_done(region);
+}
+
+SCENARIO(leaving, .setup = make_a_file_region, .victim = close_with_memory_to_give_back,
+	 .verify = the_file_region_opens_empty);
 
 static void die_replacing_a_name(struct stage *stage)
 {

@@ -12,7 +12,8 @@ struct stage {
 	cow_ticket tickets[4];
 	cow_buf *bufs[4]; /* the survivor's, released at the end */
 	void *extra;	  /* for the survivor's use */
-	int progress;	  /* for the victim to count what it has completed */
+	char path[96];
+	int progress; /* for the victim to count what it has completed */
 };
 
 struct scenario {

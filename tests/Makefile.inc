@@ -12,6 +12,7 @@ EXTRA_DIST += tests/bench/bench.h
 include tests/core/Makefile.inc
 include tests/crash/Makefile.inc
 include tests/gpu/Makefile.inc
+include tests/reliability/Makefile.inc
 include tests/tensor/Makefile.inc
 include tests/tool/Makefile.inc
 include tests/copy/Makefile.inc

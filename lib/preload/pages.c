@@ -24,6 +24,8 @@
 #endif
 
 #define PROT_USUAL (PROT_READ | PROT_WRITE)
+/* A larger MAP_NORESERVE mapping is taken for mere addresses. glibc's heaps are no larger. */
+#define RESERVATION ((size_t)64 << 20)
 
 /* Zero is a page as malloc() gives it. */
 enum trait {
@@ -291,28 +293,45 @@ CW_INTERPOSE int mlock2(const void *at, size_t size, unsigned flags)
 	return cede_all(range) ? -1 : tidy_all(range, cw_after()->mlock2(at, size, flags));
 }
 
-/* MCL_CURRENT, but for the region's window, all of whose holes it would fill. */
-static int lock_current(FILE *maps, unsigned flags)
+/* One mapping, from its first and its last line in smaps. */
+static int lock_mapping(const char *heading, const char *vm_flags, unsigned flags)
 {
+	struct range range, part = { 0 };
+	unsigned major, minor;
+	uintmax_t inode;
+	size_t size;
+	char mode[5];
+
+	if (sscanf(heading, "%p-%p %4s %*x %x:%x %ju", (void **)&range.from, (void **)&range.to,
+		   mode, &major, &minor, &inode) != 6 ||
+	    mode[0] != 'r')
+		return 0;
+	size = range.to - range.from;
+	if (!next_block(range, &part)) {
+		if (mode[3] == 's' && cw_is_region_file(makedev(major, minor), inode))
+			return 0;
+		if (size > RESERVATION && strstr(vm_flags, " nr "))
+			flags |= MLOCK_ONFAULT;
+	}
+	/* As in mlockall(), it is no error if a mapping has gone, is special, or cannot be filled.
+	 */
+	if (!mlock2(range.from, size, flags) || strstr(heading, "[v"))
+		return 0;
+	return msync(range.from, size, MS_INVALIDATE) ? 0 : fail(ENOMEM);
+}
+
+/* MCL_CURRENT, but without filling the region's window, or the table that libcowshm has for it. */
+static int lock_current(FILE *smaps, unsigned flags)
+{
+	char *line = NULL, heading[128] = "";
 	size_t size = 0;
-	char *line = NULL;
 	int result = 0;
 
-	while (!result && getline(&line, &size, maps) > 0) {
-		unsigned major, minor;
-		char *from, *to, mode[5];
-		uintmax_t inode;
-
-		if (sscanf(line, "%p-%p %4s %*x %x:%x %ju", (void **)&from, (void **)&to, mode,
-			   &major, &minor, &inode) != 6 ||
-		    mode[0] != 'r' ||
-		    (cw_is_region_file(makedev(major, minor), inode) && mode[3] == 's' &&
-		     !cw_table_overlap(&from, &to)))
-			continue;
-		/* As in mlockall(), it is no error if a mapping has gone or cannot be filled. */
-		if (mlock2(from, to - from, flags) && !msync(from, to - from, MS_INVALIDATE) &&
-		    !strchr(line, '['))
-			result = -1;
+	while (!result && getline(&line, &size, smaps) > 0) {
+		if (!strncmp(line, "VmFlags:", strlen("VmFlags:")))
+			result = lock_mapping(heading, line, flags);
+		else if (line[strspn(line, "0123456789abcdef")] == '-')
+			snprintf(heading, sizeof(heading), "%.*s", (int)sizeof(heading) - 1, line);
 	}
 	free(line);
 	return result;
@@ -320,19 +339,19 @@ static int lock_current(FILE *maps, unsigned flags)
 
 static int lock_all(int flags)
 {
-	FILE *maps;
+	FILE *smaps;
 	int result;
 
 	if (!(flags & MCL_CURRENT) || flags & ~(MCL_CURRENT | MCL_FUTURE | MCL_ONFAULT) ||
 	    !cw_region_is_open())
 		return cw_after()->mlockall(flags);
-	maps = fopen("/proc/thread-self/maps", "re");
-	if (!maps)
+	smaps = fopen("/proc/thread-self/smaps", "re");
+	if (!smaps)
 		return fail(ENOMEM);
 	result = flags & MCL_FUTURE ? cw_next.mlockall(flags & ~MCL_CURRENT) : 0;
-	if (!result && (result = lock_current(maps, flags & MCL_ONFAULT ? MLOCK_ONFAULT : 0)))
+	if (!result && (result = lock_current(smaps, flags & MCL_ONFAULT ? MLOCK_ONFAULT : 0)))
 		munlockall();
-	fclose(maps);
+	fclose(smaps);
 	return result;
 }
 

@@ -9,12 +9,14 @@
  * which run while libcowshm's locks are held.
  */
 #include <errno.h>
-#include <sched.h>
+#include <unistd.h>
 
 #include "preload/preload.h"
 
 /* In @present, above the count of threads that are in a section. */
 #define FORKING (1U << 31)
+/* Yielding would never let a thread of lower real-time priority finish. */
+#define PAUSE_US 50
 
 static unsigned present;
 static pthread_mutex_t forking = PTHREAD_MUTEX_INITIALIZER;
@@ -90,11 +92,11 @@ static void before_fork(void)
 		return;
 	me.inside = me.forking = true;
 	pthread_mutex_lock(&forking);
+	begin();
 	cw_add(&present, FORKING);
 	/* Pairs with the subtraction in cw_section_leave(). */
 	while (cw_acquire(&present) != FORKING)
-		sched_yield();
-	begin();
+		usleep(PAUSE_US);
 	cw_blocks_before_fork();
 	end();
 }

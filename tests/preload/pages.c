@@ -127,11 +127,12 @@ Test(pages, mlockall_locks_blocks_and_leaves_the_window_empty)
 {
 	char *data, *later;
 
-	OK(setenv("COWSHM_REGION", cow_region_name(t_region(64 * MIB)), 1));
+	OK(setenv("COWSHM_REGION", cow_region_name(t_region(2 * GIB)), 1));
 	data = p_block(SIZE, 1);
 	p_region();
 	if (mlockall(MCL_CURRENT | MCL_FUTURE))
 		cr_skip_test("this process may not lock all its memory");
+	CHECK(t_memory("/proc/self/status", "VmRSS") < 128 * MIB);
 	CHECK(p_backed() < SIZE + 4 * MIB && p_shares(data, MIB));
 	REFUSED(madvise(data, PAGE, MADV_DONTNEED), EINVAL);
 	later = malloc(SIZE);

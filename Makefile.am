@@ -11,14 +11,15 @@ include_HEADERS = include/cowshm.h
 pkginclude_HEADERS = include/cowshm/base.h include/cowshm/buffer.h include/cowshm/region.h \
 	include/cowshm/share.h
 pkgconfig_DATA = cowshm.pc
-dist_doc_DATA =
+dist_doc_DATA = README docs/comparison.md docs/design.md docs/format.md docs/guide.md \
+	docs/performance.md docs/performance.svg docs/reliability.md
 bin_PROGRAMS =
 noinst_LTLIBRARIES =
 check_LTLIBRARIES = libcowshm-test.la
 check_PROGRAMS =
 TESTS =
 EXTRA_PROGRAMS =
-EXTRA_DIST = lib/libcowshm.map
+EXTRA_DIST = .clang-format .clang-tidy lib/libcowshm.map tests/install/check tools/bootstrap
 CLEANFILES = $(EXTRA_PROGRAMS)
 
 # Compiled twice: for the library, and with crash points and fault injection for the tests.
@@ -60,4 +61,19 @@ check-threads:
 bench: all
 	for target in $(benchmarks); do $(MAKE) $(AM_MAKEFLAGS) $$target || exit; done
 
-.PHONY: check-threads bench $(benchmarks)
+.PHONY: check-threads tidy bench $(benchmarks)
+
+installcheck-local:
+	$(srcdir)/tests/install/check '$(abs_srcdir)' '$(bindir)' '$(libdir)'
+
+# clang-tidy, on every C file that this configuration can compile.
+if !CUDA
+tidy_skipped = ':!lib/gpu' ':!tests/gpu' ':!tests/bench/gpu*'
+endif
+tidy:
+	cd $(srcdir) && git ls-files -z -- '*.c' $(tidy_skipped) | \
+		xargs -0 -n 4 -P "$$(nproc)" sh -c 'clang-tidy --quiet "$$@" -- $$0 2>&1' \
+		"-std=gnu11 -D_GNU_SOURCE -DCOWSHM_TESTING -DHAVE_CUDA=1 -DPACKAGE_VERSION=\"0\" \
+		-Iinclude -Ilib -Itests $(tidy_flags)"
+tidy_flags = $(CUDA_CPPFLAGS) $(ICEORYX_CFLAGS) $(NCURSES_CFLAGS) $(SMARTCOLS_CFLAGS) \
+	$(PYTHON_CPPFLAGS)

@@ -20,7 +20,7 @@ void (*cw_unpin_idle)(cow_region *region, bool detaching);
 static void unpin_idle(cow_region *region, bool detaching)
 {
 	if (cw_acquire(&cw_unpin_idle))
-		cw_load(&cw_unpin_idle)(region, detaching);
+		cw_load (&cw_unpin_idle)(region, detaching);
 }
 
 static void detach(cow_region *region)

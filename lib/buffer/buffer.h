@@ -6,7 +6,7 @@
  *
  * Every operation excludes fork in one of two ways. Short ones run under a shard's spin lock and
  * take no other. All the rest run inside the gate, and so do the functions declared here, unless
- * they say otherwise. Locks nest as: gate, region list or address table, mapping, queue, shard,
+ * they say otherwise. Locks nest as: gate, queue, region list or address table, mapping, shard,
  * region.
  */
 #ifndef CW_BUFFER_BUFFER_H

@@ -148,7 +148,7 @@ static int shed(cow_buf *buf, bool nobody_writes)
 		return err;
 	cw_lineage_tidy(buf);
 	lineage = mapping->lineage;
-	nobody_writes = nobody_writes && lineage->foldable && lineage->base;
+	nobody_writes = nobody_writes && lineage && lineage->foldable && lineage->base;
 	if (!nobody_writes && !beneath_is_own(buf, lineage && serves_as_base(buf)))
 		return 0;
 	private = cw_os_calloc(cw_div_up(mapping->pages, 64), sizeof(*private));

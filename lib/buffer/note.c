@@ -87,7 +87,8 @@ int cw_buf_attachment_mut(cow_buf *buf, size_t index, cow_buf **out)
 	/* Pairs with the other handles' cw_note_put(). */
 	if (cw_acquire(&note->refs) > 1)
 		err = cw_buf_set_note(buf, note->bytes, note->size, note->attached, note->count);
-	if (!err)
+	/* It has an attachment, so it has a note. */
+	if (!err) /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference) */
 		*out = buf->note->attached[index];
 	return err;
 }

@@ -302,7 +302,8 @@ static int snapshot_private(cow_buf *buf, size_t offset, size_t size, struct cw_
 	struct job job = { .buf = buf, .pages = mapping->pages };
 	int err = mapping->lineage ? 0 : cw_lineage_begin(buf);
 
-	if (err)
+	job.lineage = mapping->lineage;
+	if (!job.lineage)
 		return err;
 	/* A large part is shared as the whole, which the next snapshot can build on. */
 	if (size < buf->size / 2) {
@@ -312,7 +313,6 @@ static int snapshot_private(cow_buf *buf, size_t offset, size_t size, struct cw_
 		cw_reap_before(&cw_region_of(buf)->core, size / SLICE_FRACTION);
 		cw_lineage_tidy(buf);
 	}
-	job.lineage = mapping->lineage;
 	job.live = mapping->start + job.first * CW_PAGE;
 	job.last = job.lineage->count ? cw_lineage_latest(job.lineage) : job.lineage->base;
 	job.last_page = job.first +

@@ -26,17 +26,20 @@ bool cw_member_alive(struct cw_region *r, uint64_t id)
 static int come_alive(struct cw_region *r, struct cw_seat *seat)
 {
 	int fd = cw_region_fd(r), err;
+	uint64_t id;
 
 	if (fd >= 0)
 		fd = cw_os_reopen(fd, O_RDWR);
 	if (fd < 0)
 		return fd;
-	seat->id = cw_add(&r->header->last_member, 1);
+	id = cw_add(&r->header->last_member, 1);
 	CW_POINT("member.numbered");
-	err = cw_os_lock_byte(fd, seat->id, F_WRLCK);
+	err = cw_os_lock_byte(fd, id, F_WRLCK);
 	if (!err)
 		err = cw_os_anchor(fd, &seat->anchor);
 	close(fd);
+	if (!err)
+		seat->id = id;
 	return err;
 }
 

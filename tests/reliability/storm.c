@@ -190,7 +190,7 @@ static void step(void)
 /* Also a worker's child has to be heard, whose parent may be killed before it can tell. */
 static void report_failure(int signal)
 {
-	t_post(&board->failed);
+	cw_store(&board->failed, 1);
 	_exit(128 + signal);
 }
 
@@ -255,11 +255,9 @@ static void next_scope(void)
 
 static int unpublish(const struct cow_name_info *info, void *unused)
 {
-	cow_buf *buf;
-
 	(void)unused;
 	if (info->kind == COW_NAME_BUFFER)
-		cow_release(verified(buf = t_lookup(region, info->name)));
+		cow_release(verified(t_lookup(region, info->name)));
 	return cow_unpublish(region, info->name);
 }
 

@@ -7,6 +7,7 @@ python_modules = \
 	lib/python/cowshm/_arrays.py \
 	lib/python/cowshm/_copy.py \
 	lib/python/cowshm/_core.pyi \
+	lib/python/cowshm/_gpu.py \
 	lib/python/cowshm/_list.py \
 	lib/python/cowshm/_load.py \
 	lib/python/cowshm/_multiprocessing.py \
@@ -17,6 +18,7 @@ python_modules = \
 	lib/python/cowshm/py.typed \
 	lib/python/cowshm/torch/__init__.py \
 	lib/python/cowshm/torch/_broadcast.py \
+	lib/python/cowshm/torch/_device.py \
 	lib/python/cowshm/torch/_loader.py \
 	lib/python/cowshm/torch/_modules.py
 EXTRA_DIST += pyproject.toml lib/python/hatch_build.py $(python_modules)
@@ -28,6 +30,7 @@ python_cowshm__core_abi3_so_SOURCES = \
 	lib/python/buffer.c \
 	lib/python/contents.c \
 	lib/python/copy.c \
+	lib/python/gpu.c \
 	lib/python/module.c lib/python/module.h \
 	lib/python/pending.c \
 	lib/python/queue.c \

@@ -5,11 +5,13 @@
 struct buffer {
 	struct object object;
 	Py_ssize_t exports;
-	/* The library does not find COW_SHARED buffers by address, so those mapped are listed. */
 	struct buffer *next, **link;
+	cow_pin *pin;
+	PyObject *on_drop; /* gets the handle and the pin, in a new Buffer, when this one goes */
 };
 
-static struct buffer *shared_buffers;
+/* Mapped buffers to find by address: COW_SHARED ones, and other COW_PINNED ones. */
+static struct buffer *shared_buffers, *pinned_buffers;
 
 PyObject *cw_buffer_new(int err, cow_buf *const *buf)
 {
@@ -35,12 +37,38 @@ void cw_buffer_forget(PyObject *self)
 	buffer->object.handle = NULL;
 }
 
+/* If there is no memory for the heir, the buffer is never released: a GPU may be reading it. */
+static void bequeath(struct buffer *buffer, cow_buf *buf)
+{
+	PyObject *type, *value, *traceback, *result = NULL;
+	struct buffer *heir;
+
+	PyErr_Fetch(&type, &value, &traceback);
+	heir = cw_object_new(cw_buffer_type);
+	if (heir) {
+		heir->object.handle = buf;
+		heir->pin = buffer->pin;
+		result = PyObject_CallFunction(buffer->on_drop, "(N)", heir);
+	}
+	if (!result)
+		PyErr_WriteUnraisable(buffer->on_drop);
+	Py_XDECREF(result);
+	Py_DECREF(buffer->on_drop);
+	PyErr_Restore(type, value, traceback);
+}
+
 static void buffer_dealloc(PyObject *self)
 {
+	struct buffer *buffer = (struct buffer *)self;
 	cow_buf *buf = cw_handle_of(self);
 
 	cw_buffer_forget(self);
-	cow_release(buf);
+	if (buffer->on_drop) {
+		bequeath(buffer, buf);
+	} else {
+		cow_pin_release(buffer->pin);
+		cow_release(buf);
+	}
 	cw_object_free(self);
 }
 
@@ -56,11 +84,11 @@ static int buffer_get(PyObject *self, Py_buffer *view, int flags)
 		cw_raise(err);
 		return -1;
 	}
-	if (cow_flags(buf) & COW_SHARED && !buffer->link) {
-		buffer->link = &shared_buffers;
-		if ((buffer->next = shared_buffers))
+	if (cow_flags(buf) & (COW_SHARED | COW_PINNED) && !buffer->link) {
+		buffer->link = cow_flags(buf) & COW_SHARED ? &shared_buffers : &pinned_buffers;
+		if ((buffer->next = *buffer->link))
 			buffer->next->link = &buffer->next;
-		shared_buffers = buffer;
+		*buffer->link = buffer;
 	}
 	buffer->exports++;
 	return PyBuffer_FillInfo(view, self, data, cow_size(buf), 0, flags);
@@ -140,12 +168,35 @@ static PyObject *buffer_publish(PyObject *self, PyObject *args)
 	return cw_done(err);
 }
 
+static PyObject *buffer_pin(PyObject *self, PyObject *args)
+{
+	struct buffer *buffer = (struct buffer *)self;
+	cow_pin *pin = NULL;
+	PyObject *on_drop;
+	int device, err = 0;
+
+	if (!PyArg_ParseTuple(args, "iO", &device, &on_drop))
+		return NULL;
+	/* With the GIL, so that no other thread starts a copy while registrations are replaced. */
+	if (!buffer->pin && !(err = cow_pin_gpu(cw_handle_of(self), device, &pin))) {
+		buffer->pin = pin;
+		buffer->on_drop = Py_NewRef(on_drop);
+	}
+	return cw_done(err);
+}
+
+static PyObject *buffer_pinned(PyObject *self, void *Py_UNUSED(closure))
+{
+	return PyBool_FromLong(((struct buffer *)self)->pin != NULL);
+}
+
 static PyMethodDef methods[] = {
 	{ "address", buffer_address, METH_NOARGS },
 	{ "mutable_address", buffer_mutable_address, METH_NOARGS },
 	{ "clone", buffer_clone, METH_NOARGS },
 	{ "give", buffer_give, METH_O },
 	{ "publish", buffer_publish, METH_VARARGS },
+	{ "pin", buffer_pin, METH_VARARGS },
 	{ "describe", cw_buffer_describe, METH_VARARGS },
 	{ "layout", cw_buffer_layout, METH_NOARGS },
 	{ "entries", cw_buffer_entries, METH_NOARGS },
@@ -158,6 +209,7 @@ static PyMethodDef methods[] = {
 static PyGetSetDef attributes[] = {
 	{ "kind", buffer_kind },
 	{ "flags", buffer_flags },
+	{ "pinned", buffer_pinned },
 	{ "region_name", buffer_region_name },
 	{ NULL },
 };
@@ -175,7 +227,7 @@ static PyType_Slot slots[] = {
 PyType_Spec cw_buffer_spec = { "cowshm._core.Buffer", sizeof(struct buffer), 0,
 			       FINAL_TYPE | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots };
 
-static int parse_range(PyObject *args, void **address, size_t *size)
+int cw_parse_range(PyObject *args, void **address, size_t *size)
 {
 	return PyArg_ParseTuple(args, "O&O&", cw_to_address, address, cw_to_size, size);
 }
@@ -187,7 +239,7 @@ static PyObject *slice_at(PyObject *Py_UNUSED(module), PyObject *args)
 	size_t size;
 	int err;
 
-	if (!parse_range(args, &address, &size))
+	if (!cw_parse_range(args, &address, &size))
 		return NULL;
 	if (!cow_mapped_at(address))
 		Py_RETURN_NONE;
@@ -195,25 +247,52 @@ static PyObject *slice_at(PyObject *Py_UNUSED(module), PyObject *args)
 	return err == -ENOENT ? Py_NewRef(Py_None) : cw_buffer_new(err, &buf);
 }
 
+static struct buffer *find(struct buffer *buffer, const void *address, size_t size, size_t *offset)
+{
+	for (; buffer; buffer = buffer->next) {
+		const cow_buf *whole = buffer->object.handle;
+
+		*offset = (uintptr_t)address - (uintptr_t)cow_data(whole);
+		if (*offset < cow_size(whole) && size <= cow_size(whole) - *offset)
+			break;
+	}
+	return buffer;
+}
+
+/* A new handle on just these bytes. */
 static PyObject *shared_at(PyObject *Py_UNUSED(module), PyObject *args)
 {
+	struct buffer *buffer;
+	size_t size, offset;
+	cow_buf *slice;
 	void *address;
-	size_t size;
 
-	if (!parse_range(args, &address, &size))
+	if (!cw_parse_range(args, &address, &size))
 		return NULL;
-	for (struct buffer *buffer = shared_buffers; buffer; buffer = buffer->next) {
-		cow_buf *whole = buffer->object.handle, *slice;
-		size_t offset = (uintptr_t)address - (uintptr_t)cow_data(whole);
+	buffer = find(shared_buffers, address, size, &offset);
+	if (!buffer)
+		Py_RETURN_NONE;
+	return cw_buffer_new(cow_slice(buffer->object.handle, offset, size, &slice), &slice);
+}
 
-		if (offset < cow_size(whole) && size <= cow_size(whole) - offset)
-			return cw_buffer_new(cow_slice(whole, offset, size, &slice), &slice);
-	}
-	Py_RETURN_NONE;
+/* The Buffer that has these bytes. */
+static PyObject *lockable_at(PyObject *Py_UNUSED(module), PyObject *args)
+{
+	struct buffer *buffer;
+	size_t size, offset;
+	void *address;
+
+	if (!cw_parse_range(args, &address, &size))
+		return NULL;
+	buffer = find(pinned_buffers, address, size, &offset);
+	if (!buffer)
+		buffer = find(shared_buffers, address, size, &offset);
+	return Py_NewRef(buffer ? (PyObject *)buffer : Py_None);
 }
 
 PyMethodDef cw_buffer_functions[] = {
 	{ "slice_at", slice_at, METH_VARARGS },
 	{ "shared_at", shared_at, METH_VARARGS },
+	{ "lockable_at", lockable_at, METH_VARARGS },
 	{ NULL },
 };

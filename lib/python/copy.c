@@ -95,7 +95,7 @@ static PyObject *value_of(union cow_value value, enum cow_dtype dtype)
 	return PyFloat_FromDouble(value.f);
 }
 
-static PyObject *comparison_tuple(const struct cow_comparison *result)
+PyObject *cw_comparison_tuple(const struct cow_comparison *result)
 {
 	PyObject *worst = PyList_New(0);
 	char text[4096];
@@ -127,7 +127,7 @@ static PyObject *compare(PyObject *Py_UNUSED(module), PyObject *args)
 	     err = cow_compare_strided(a.data, a.strides.at, b.data, b.strides.at, shape.at,
 				       shape.count, a.dtype, tolerance,
 				       nan_equal ? COW_NAN_EQUAL : 0, &result));
-	return err ? cw_raise(err) : comparison_tuple(&result);
+	return err ? cw_raise(err) : cw_comparison_tuple(&result);
 }
 
 /* With no format asked for, NumPy exports every dtype, and does so quickly. */

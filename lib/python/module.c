@@ -214,7 +214,8 @@ static int add_constants(PyObject *module)
 	return CONSTANT(ZERO) || CONSTANT(PINNED) || CONSTANT(SHARED) || CONSTANT(EXISTING) ||
 	       CONSTANT(EXCL) || CONSTANT(KIND_BYTES) || CONSTANT(KIND_TENSOR) ||
 	       CONSTANT(KIND_CHECKPOINT) || CONSTANT(KIND_BUNDLE) || CONSTANT(MAX_DIMS) ||
-	       CONSTANT(PRODUCER) || CONSTANT(CONSUMER) ||
+	       CONSTANT(PRODUCER) || CONSTANT(CONSUMER) || CONSTANT(ON_DEVICE) ||
+	       CONSTANT(ON_HOST) || CONSTANT(ON_PINNED_HOST) ||
 	       PyModule_AddStringConstant(module, "VERSION", cow_version());
 }
 
@@ -232,7 +233,8 @@ PyMODINIT_FUNC PyInit__core(void)
 	     add_type(module, &cw_queue_spec, NULL) || add_type(module, &cw_pending_spec, NULL) ||
 	     PyModule_AddFunctions(module, cw_region_functions) ||
 	     PyModule_AddFunctions(module, cw_buffer_functions) ||
-	     PyModule_AddFunctions(module, cw_copy_functions) || add_error(module) ||
+	     PyModule_AddFunctions(module, cw_copy_functions) ||
+	     PyModule_AddFunctions(module, cw_gpu_functions) || add_error(module) ||
 	     add_dtypes(module) || add_constants(module)))
 		Py_CLEAR(module);
 	return module;

@@ -84,6 +84,8 @@ extern PyMethodDef cw_buffer_functions[];
 PyObject *cw_buffer_new(int err, cow_buf *const *buf);
 /* The library has taken over the handle of a Buffer. */
 void cw_buffer_forget(PyObject *self);
+/* Read the arguments (address, size). */
+int cw_parse_range(PyObject *args, void **address, size_t *size);
 
 /* contents.c: methods of Region and Buffer for tensors, checkpoints, bundles, lists and files. */
 
@@ -109,6 +111,11 @@ struct operand {
 
 /* A converter for "O&". */
 int cw_to_operand(PyObject *tuple, void *out);
+PyObject *cw_comparison_tuple(const struct cow_comparison *result);
+
+/* gpu.c */
+
+extern PyMethodDef cw_gpu_functions[];
 
 /* queue.c and pending.c */
 

@@ -4,6 +4,8 @@ EXTRA_DIST += \
 	tests/python/processes.py \
 	tests/python/test_py_arrays.py \
 	tests/python/test_py_copy.py \
+	tests/python/test_py_cuda.py \
+	tests/python/test_py_gpu.py \
 	tests/python/test_py_load.py \
 	tests/python/test_py_multiprocessing.py \
 	tests/python/test_py_packaging.py \

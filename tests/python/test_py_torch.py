@@ -365,3 +365,13 @@ def test_broadcast_leaves_one_copy_on_each_host(tmp_path, monkeypatch):
 
     joined(*[in_child(rank, number) for number in range(4)])
     assert [host.stats()["used"] for host in hosts] == [0, 0]
+
+
+def test_to_device_converts_whole_batches_also_with_no_gpu():
+    images = torch.randint(0, 256, (2, 5, 6, 3), dtype=torch.uint8).permute(0, 3, 1, 2)
+    batch = {"x": [images, images.numpy()], "name": "a"}
+    got = cowshm.torch.to_device(batch, "cpu", torch.float16, scale=0.5)
+    assert got["name"] == "a" and got["x"][0].is_contiguous()
+    assert all(torch.equal(x, images.half() / 2) for x in got["x"])
+    with pytest.raises(TypeError, match="floating-point"):
+        cowshm.torch.to_device(images, "cpu", scale=2)

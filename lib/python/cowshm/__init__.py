@@ -8,6 +8,7 @@ from types import ModuleType
 from ._copy import Comparison, Mismatch, compare, copyto, set_threads
 from ._core import VERSION as __version__
 from ._core import RegionFullError
+from ._gpu import is_pinned, pin
 from ._list import SharedList
 from ._load import load
 from ._multiprocessing import install
@@ -47,10 +48,12 @@ __all__ = [
     "empty",
     "from_dlpack",
     "install",
+    "is_pinned",
     "load",
     "lookup",
     "lookup_newer",
     "lookup_or_create",
+    "pin",
     "publish",
     "set_threads",
     "share",

@@ -7,19 +7,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _core
+from . import _core, _gpu
 from ._arrays import Dims, View, dtype_name, is_plain, is_tensor
 
 
 def view_of(x: Any, what: str) -> View:
     """The elements of a tensor, or of anything that NumPy makes an array of."""
+    if _gpu.on_device(x):
+        return _gpu.DeviceView(x.resolve_conj().resolve_neg() if is_tensor(x) else x)
     if not is_tensor(x):
         x = np.asarray(x)
         if x.dtype.hasobject:
             raise TypeError(f"{what} holds Python objects")
         return View(x)
     if not is_plain(x) or not x.is_cpu:
-        raise TypeError(f"{what} must be a strided tensor on the CPU")
+        raise TypeError(f"{what} must be a strided tensor on the CPU or a CUDA device")
     return View(x.resolve_conj().resolve_neg())
 
 
@@ -53,20 +55,32 @@ def _convert(target: View, source: View) -> bool:
     return _core.convert(target.operand(), source.operand(), target.shape)
 
 
+def _writable(x: Any) -> bool:
+    if is_tensor(x):
+        return not (x.is_conj() or x.is_neg())
+    return bool(x.flags.writeable if isinstance(x, np.ndarray) else _gpu.DeviceView(x).writable)
+
+
+def _any_on_device(*views: View) -> bool:
+    return any(isinstance(view, _gpu.DeviceView) for view in views)
+
+
 def copyto(dst: Any, src: Any) -> None:
     """Write the elements of `src` over those of `dst`, broadcasting and converting as NumPy does.
 
-    Each is an array or a tensor, with any strides, and they may overlap. Autograd does not record
-    the copy.
+    Each is an array or a tensor, with any strides, and they may overlap. Either may be on a
+    CUDA device, where only uint8 and floats are converted. Autograd does not record the copy.
     """
     tensor = is_tensor(dst)
-    if not tensor and not isinstance(dst, np.ndarray):
+    if not (tensor or isinstance(dst, np.ndarray) or _gpu.on_device(dst)):
         raise TypeError(f"the destination must be an array or a tensor, not {type(dst).__name__}")
-    if dst.is_conj() or dst.is_neg() if tensor else not dst.flags.writeable:
+    if not _writable(dst):
         raise ValueError("the destination is read-only, or a conjugate or negative view")
     target, source = view_of(dst, "the destination"), view_of(src, "the source")
     _broadcast(source, target.shape)
-    if _same_dtype(target, source):
+    if _any_on_device(target, source):
+        _gpu.copy(target, source)
+    elif _same_dtype(target, source):
         source.copy_to(target.address, target.byte_strides())
     elif not _convert(target, source):
         if not tensor:
@@ -109,7 +123,7 @@ class Comparison:
 
 def _comparable(x: Any, what: str) -> View:
     view = view_of(x, what)
-    if isinstance(view.dtype, np.dtype) and not (view.dtype.isnative and _whole_strides(view)):
+    if isinstance(view.owner, np.ndarray) and not (view.dtype.isnative and _whole_strides(view)):
         return View(view.owner.astype(view.dtype.newbyteorder("=")))
     return view
 
@@ -125,9 +139,11 @@ def compare(a: Any, b: Any, tol: float = 0.0, *, equal_nan: bool = False) -> Com
         raise ValueError(f"cannot compare shapes {first.shape} and {second.shape}")
     if not _same_dtype(first, second):
         raise TypeError(f"cannot compare dtypes {first.dtype} and {second.dtype}")
-    count, failures, worst, message = _core.compare(
-        first.operand(), second.operand(), first.shape, tol, equal_nan
-    )
+    if _any_on_device(first, second):
+        result = _gpu.compare(first, second, tol, equal_nan)
+    else:
+        result = _core.compare(first.operand(), second.operand(), first.shape, tol, equal_nan)
+    count, failures, worst, message = result
     pairs = [
         Mismatch(tuple(map(int, np.unravel_index(index, first.shape))), x, y, error)
         for index, x, y, error in worst

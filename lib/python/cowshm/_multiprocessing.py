@@ -30,7 +30,7 @@ _stock_dumps = vars(ForkingPickler)["dumps"].__func__
 
 _STAT_TICKETS = 7
 
-_hooked = _installed = False
+_installed = False
 # Regions other than the job's in which this process has tickets out. They would go with it.
 _lent: dict[str, _core.Region] = {}
 
@@ -130,8 +130,6 @@ def _redeem(fares: list[Fare]) -> list[Block]:
 
 
 def _receive(payload: bytes | None, fares: list[Fare], places: list[Place]) -> Any:
-    if not _hooked:
-        hook()
     return unpack(payload, _redeem(fares), places)
 
 
@@ -191,12 +189,10 @@ def _send(self: Any, obj: Any) -> None:
 
 def hook() -> None:
     """Let shared lists and shared-write arrays travel as tickets, as they always must."""
-    global _hooked
     ForkingPickler.__init__ = _init  # type: ignore[method-assign]
     ForkingPickler.dump = _dump  # type: ignore[method-assign]
     ForkingPickler.dumps = classmethod(_dumps)  # type: ignore[method-assign, assignment]
     Connection.send = _send  # type: ignore[method-assign]
-    _hooked = True
 
 
 def install() -> None:

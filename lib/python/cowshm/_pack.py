@@ -16,7 +16,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from . import _core
+from . import _core, _gpu
 from ._arrays import (
     BUFFER,
     NDARRAY,
@@ -230,9 +230,25 @@ class Packer:
         return [(index, view.address - start, True, view.form(view.strides)) for view in group]
 
 
+def welcome(block: Block) -> None:
+    """See to a block that is about to have arrays over it."""
+    if type(block) is not _core.Buffer or not block.flags:
+        return
+    if block.flags & _core.SHARED:
+        # Pickled like any other array, it would quietly stop sharing its writes.
+        from ._multiprocessing import hook
+
+        hook()
+    if block.flags & _core.PINNED:
+        memoryview(block).release()  # mapped first, to pin the memory that it ends up with
+        _gpu.welcome(block)
+
+
 def unpack(payload: Any, blocks: list[Block], places: list[Place]) -> Any:
     """The value that a Packer took apart."""
     storages: dict[int, Any] = {}
+    for block in blocks:
+        welcome(block)
     arrays = [
         build(form, blocks[index], offset, storages if several else None)
         for index, offset, several, form in places
@@ -254,19 +270,11 @@ def dump_manifest(file: io.BytesIO | None, packer: Packer) -> tuple[bytes, list[
     return _MAGIC + pickle.dumps((file and file.getvalue(), inline, packer.places), 5), buffers
 
 
-def _welcome(buffer: _core.Buffer) -> _core.Buffer:
-    if buffer.flags & _core.SHARED:
-        from ._multiprocessing import hook
-
-        hook()
-    return buffer
-
-
 def load_manifest(manifest: bytes, buffers: list[_core.Buffer]) -> Any:
     if not manifest.startswith(_MAGIC):
         raise TypeError("the bundle was not made by this release of the Python package")
     payload, inline, places = pickle.loads(memoryview(manifest)[len(_MAGIC) :])
-    rest = map(_welcome, buffers)
+    rest = iter(buffers)
     return unpack(payload, [next(rest) if block is None else block for block in inline], places)
 
 
@@ -302,7 +310,9 @@ def _check_reach(block: Block | None, region: _core.Region) -> None:
 
 def from_buffer(buffer: _core.Buffer, framework: Framework = "numpy") -> Any:
     """The value in a buffer. `framework` is for those that C describes."""
-    kind = _welcome(buffer).kind
+    kind = buffer.kind
+    if kind != _core.KIND_BUNDLE:
+        welcome(buffer)
     if kind == _core.KIND_TENSOR:
         return build_described(buffer, buffer.layout(), framework)
     if kind == _core.KIND_BUNDLE:

@@ -8,9 +8,9 @@ from typing import Any, SupportsIndex, TypeAlias, TypeVar, cast
 
 import numpy as np
 
-from . import _core, _multiprocessing
+from . import _core
 from ._arrays import NDARRAY, TENSOR, Framework, build, check_framework, is_tensor, loaded_torch
-from ._pack import Block, Packer, from_buffer, to_buffer, unpack
+from ._pack import Block, Packer, from_buffer, to_buffer, unpack, welcome
 from ._region import RegionLike, resolve
 
 T = TypeVar("T")
@@ -18,9 +18,6 @@ ShapeLike: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 
 
 def _flags(shared_writes: bool, pinned: bool) -> int:
-    if shared_writes:
-        # Pickled like any other array, it would quietly stop sharing.
-        _multiprocessing.hook()
     return (_core.SHARED if shared_writes else 0) | (_core.PINNED if pinned else 0)
 
 
@@ -41,7 +38,9 @@ def _allocate(shape: ShapeLike, dtype: Any, region: RegionLike, flags: int) -> A
     size = math.prod(dims) * dtype.itemsize
     if size >> 63:
         raise ValueError(f"an array of shape {dims} is too big")
-    return build((role, key, dims, None), resolve(region).alloc(size, flags), 0)
+    buffer = resolve(region).alloc(size, flags)
+    welcome(buffer)
+    return build((role, key, dims, None), buffer, 0)
 
 
 def empty(

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
 """torch's DataLoader, with batches that are collated in the region and given away."""
 
+import copy
 import math
 import os
 from collections.abc import Callable
@@ -8,9 +9,10 @@ from typing import Any, TypeVar
 
 import torch
 from torch.utils.data._utils import collate
+from torch.utils.data._utils.pin_memory import pin_memory
 from torch.utils.data.dataloader import _BaseDataLoaderIter, _MultiProcessingDataLoaderIter
 
-from .. import _core
+from .. import _core, _gpu
 from .._arrays import is_plain
 from .._multiprocessing import Call, Sender
 from .._pack import LAZY_MIN, Block
@@ -73,12 +75,21 @@ class _Iterator(_MultiProcessingDataLoaderIter):
         self._shutdown = True  # until there are workers
         self._region, self._owner = job.handle, os.getpid()
         self._scope = self._region.open_scope()
+        self._pinning = loader.pin_memory and _core.gpu_count() > 0
+        loader = copy.copy(loader)
+        loader.collate_fn = _Collate(loader.collate_fn, self._scope, self._pinning)
+        if self._pinning:
+            # Batches are pinned as they are unpickled, which is then on the caller's own thread.
+            loader.pin_memory = False
         super().__init__(loader)
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name == "_collate_fn":
-            value = _Collate(value, self._scope, self._pin_memory)
-        super().__setattr__(name, value)
+    def _next_data(self) -> Any:
+        usable = self._pinning and torch.cuda.is_available()
+        if self._pinning:
+            _gpu.use(torch.cuda.current_device() if usable else 0)
+        batch = super()._next_data()  # type: ignore[no-untyped-call]
+        # For what had no room in the pool, and for types with a pin_memory() of their own.
+        return pin_memory(batch) if usable else batch
 
     def _shutdown_workers(self) -> None:
         try:

@@ -1,0 +1,143 @@
+# SPDX-License-Identifier: LGPL-2.1-or-later
+"""Pinning and transfers, on the stand-in driver, which runs a stream's work as late as it can.
+
+torch cannot use that driver, so the tests make the driver calls that torch would.
+"""
+
+import ctypes
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from processes import MIB, fork, isolated, joined, started
+
+import cowshm
+
+STANDIN = Path(cowshm.__file__).parents[2] / "tests/gpu/.libs/libcuda.so.1"
+needs_standin = pytest.mark.skipif(
+    not STANDIN.exists(), reason="no stand-in driver: make check builds it if there is a toolkit"
+)
+
+
+class Driver:
+    """Device 0, with a stream that is not the default one."""
+
+    def __init__(self):
+        self.library = ctypes.CDLL(str(STANDIN))
+        self.context, self.stream = ctypes.c_void_p(), ctypes.c_void_p()
+        self("cuInit", 0)
+        self("cuDevicePrimaryCtxRetain", ctypes.byref(self.context), 0)
+        self("cuCtxPushCurrent_v2", self.context)
+        self("cuStreamCreate", ctypes.byref(self.stream), 1)
+
+    def __call__(self, name, *args):
+        wide = [ctypes.c_uint64(arg) if isinstance(arg, int) else arg for arg in args]
+        assert getattr(self.library, name)(*wide) == 0, name
+
+    def array(self, shape, dtype):
+        return DeviceArray(self, np.empty(shape, dtype))
+
+    def stall(self):
+        """Hold up the stream until the function that this gives is called."""
+        word = ctypes.POINTER(ctypes.c_uint32)()
+        self("cuMemHostAlloc", ctypes.byref(word), 4, 1)
+        word[0] = 0
+        self("cuStreamWaitValue32_v2", self.stream, word, 1, 0)
+        return lambda: word.__setitem__(0, 1)
+
+
+class DeviceArray:
+    def __init__(self, driver, model):
+        self.driver, self.host, address = driver, model, ctypes.c_uint64()
+        driver("cuMemAlloc_v2", ctypes.byref(address), model.nbytes)
+        self.address = address.value
+        self.__cuda_array_interface__ = model.__array_interface__ | {
+            "data": (self.address, False),
+            "stream": driver.stream.value,
+        }
+
+    def read(self):
+        self.driver("cuStreamSynchronize", self.driver.stream)
+        self.driver("cuMemcpyDtoH_v2", self.host.ctypes.data, self.address, self.host.nbytes)
+        return self.host
+
+
+def test_without_a_gpu_pinned_arrays_work_and_pinning_says_why_it_cannot():
+    if cowshm._core.gpu_count():
+        pytest.skip("this machine has a GPU")
+    array = cowshm.share(np.arange(MIB), pinned=True)
+    clone = cowshm.clone(array)
+    array[0] = 5
+    assert clone[0] == 0 and not cowshm.is_pinned(array)
+    assert cowshm.stats()["pinned"] >= array.nbytes
+    with pytest.raises(OSError, match="CUDA|driver"):
+        cowshm.pin(array)
+
+
+@needs_standin
+@isolated
+def test_copyto_and_compare_reach_a_device_with_any_strides():
+    driver = Driver()
+    images = np.random.default_rng(0).integers(0, 256, (4, 64, 96, 3), "u1")
+    pinned = cowshm.share(images, pinned=True)
+    cowshm.publish("images", pinned)
+    for source in (images, cowshm.share(images), pinned, cowshm.lookup("images")):
+        view = source.transpose(0, 3, 1, 2)[:, ::-1]
+        device, copied = driver.array(view.shape, "f2"), cowshm.stats()["copied"]
+        cowshm.copyto(device, view)
+        assert cowshm.stats()["copied"] == copied
+        wanted = view.astype("f2")
+        source[:] += 1
+        assert np.array_equal(device.read(), wanted)
+    assert cowshm.is_pinned(pinned)
+    back = np.zeros(wanted.shape, "f4", order="F")
+    cowshm.copyto(back, device)
+    assert np.array_equal(back, wanted) and cowshm.compare(device, wanted)
+    wanted[3, 2, 1, 0] = -1
+    assert [pair.position for pair in cowshm.compare(wanted, device).worst] == [(3, 2, 1, 0)]
+    with pytest.raises(TypeError, match="int64"):
+        cowshm.copyto(device, 1)
+
+
+@needs_standin
+@isolated
+def test_only_a_process_that_uses_cuda_page_locks():
+    Driver()
+    early = cowshm.empty(MIB, pinned=True)
+    assert not cowshm.is_pinned(early) and cowshm.is_pinned(cowshm.pin(early)[5:])
+    assert cowshm.is_pinned(cowshm.zeros(3, pinned=True))
+    assert cowshm.is_pinned(cowshm.pin(cowshm.zeros(MIB, shared_writes=True)))
+    with pytest.raises(ValueError, match="pinned=True"):
+        cowshm.pin(cowshm.empty(MIB))
+    cowshm.publish("x", early)
+    with pytest.raises(ValueError, match="lazy clone"):
+        cowshm.pin(cowshm.lookup("x"))
+    # The stand-in ends a forked child that calls it.
+    queue = cowshm.Queue()
+    joined(started(lambda: queue.put(cowshm.zeros(MIB, pinned=True)), context=fork))
+    assert cowshm.is_pinned(queue.get())
+
+
+@needs_standin
+@isolated
+def test_a_pinned_batch_dropped_during_its_transfer_is_not_reused():
+    import torch
+
+    driver = Driver()
+    data = torch.arange(12.0).repeat_interleave(100_000).view(12, -1)
+    labelled = torch.utils.data.TensorDataset(data, torch.arange(12))
+    loader = cowshm.torch.DataLoader(labelled, 1, num_workers=1, pin_memory=True)
+    devices = [driver.array(100_000, "f4") for _ in data]
+    resume = driver.stall()
+    for (batch, label), device in zip(loader, devices, strict=True):
+        assert cowshm.is_pinned(batch) and cowshm.is_pinned(label)
+        driver(
+            "cuMemcpyHtoDAsync_v2", device.address, batch.data_ptr(), batch.nbytes, driver.stream
+        )
+        del batch, label
+    assert cowshm.stats()["copied"] == 0 and cowshm.stats()["used"] >= data.nbytes
+    resume()
+    assert all((device.read() == i).all() for i, device in enumerate(devices))
+    while cowshm.stats()["used"]:
+        time.sleep(0.01)

@@ -33,6 +33,7 @@ python_cowshm__core_abi3_so_SOURCES = \
 	lib/python/gpu.c \
 	lib/python/module.c lib/python/module.h \
 	lib/python/pending.c \
+	lib/python/pipe.c \
 	lib/python/queue.c \
 	lib/python/region.c
 python_cowshm__core_abi3_so_CPPFLAGS = -I$(srcdir)/include $(PYTHON_CPPFLAGS)

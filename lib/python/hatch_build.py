@@ -18,6 +18,8 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 # What libcowshm needs beyond the C library.
 CARRIED = r"(lib(?:urcu[\w-]*|jansson)\.so\.\d+) => (/.*) \("
+# What only the tool links, which is not in the wheel. With flags given, configure does not look.
+TOOL_ONLY = ("SMARTCOLS", "NCURSES")
 
 
 class Hook(BuildHookInterface):  # type: ignore[type-arg]
@@ -32,9 +34,7 @@ class Hook(BuildHookInterface):  # type: ignore[type-arg]
                 "--disable-static",
                 "--disable-dependency-tracking",
                 f"--with-python={sys.executable}",
-                # Only the tool links these, and the wheel has no tool.
-                "SMARTCOLS_CFLAGS= ",
-                "SMARTCOLS_LIBS= ",
+                *(f"{name}_{kind}= " for name in TOOL_ONLY for kind in ("CFLAGS", "LIBS")),
             ],
             cwd=source,
             check=True,

@@ -3,7 +3,6 @@
 #include "module.h"
 
 #include <math.h>
-#include <sys/socket.h>
 #include <time.h>
 
 /* A signal that falls between two sleeps, or on another thread, is noticed this much later. */
@@ -157,22 +156,6 @@ int cw_to_dtype(PyObject *name, void *out)
 	return !PyErr_Occurred();
 }
 
-/* A pipe or a socket pair. Python's socket objects cannot tell without changing the descriptor. */
-static PyObject *is_pipe(PyObject *Py_UNUSED(module), PyObject *file)
-{
-	int fd = PyObject_AsFileDescriptor(file);
-	struct sockaddr address;
-	socklen_t here = sizeof(address), there = sizeof(address);
-
-	if (fd < 0)
-		return NULL;
-	if (getsockname(fd, &address, &here) || getpeername(fd, &address, &there))
-		return PyBool_FromLong(errno == ENOTSOCK);
-	return PyBool_FromLong(here == sizeof(sa_family_t) && there == sizeof(sa_family_t));
-}
-
-static PyMethodDef functions[] = { { "is_pipe", is_pipe, METH_O }, { NULL } };
-
 static int add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **out)
 {
 	PyTypeObject *type = (PyTypeObject *)PyType_FromSpec(spec);
@@ -223,8 +206,7 @@ PyMODINIT_FUNC PyInit__core(void);
 
 PyMODINIT_FUNC PyInit__core(void)
 {
-	static struct PyModuleDef definition = { PyModuleDef_HEAD_INIT, "cowshm._core", NULL, -1,
-						 functions };
+	static struct PyModuleDef definition = { PyModuleDef_HEAD_INIT, "cowshm._core", NULL, -1 };
 	PyObject *module = PyModule_Create(&definition);
 
 	if (module &&
@@ -234,7 +216,8 @@ PyMODINIT_FUNC PyInit__core(void)
 	     PyModule_AddFunctions(module, cw_region_functions) ||
 	     PyModule_AddFunctions(module, cw_buffer_functions) ||
 	     PyModule_AddFunctions(module, cw_copy_functions) ||
-	     PyModule_AddFunctions(module, cw_gpu_functions) || add_error(module) ||
+	     PyModule_AddFunctions(module, cw_gpu_functions) ||
+	     PyModule_AddFunctions(module, cw_pipe_functions) || add_error(module) ||
 	     add_dtypes(module) || add_constants(module)))
 		Py_CLEAR(module);
 	return module;

@@ -113,9 +113,9 @@ struct operand {
 int cw_to_operand(PyObject *tuple, void *out);
 PyObject *cw_comparison_tuple(const struct cow_comparison *result);
 
-/* gpu.c */
+/* gpu.c and pipe.c */
 
-extern PyMethodDef cw_gpu_functions[];
+extern PyMethodDef cw_gpu_functions[], cw_pipe_functions[];
 
 /* queue.c and pending.c */
 

@@ -2,7 +2,7 @@
 """The Python package beside its peers: python_package.py [BENCHMARK ...].
 
 Contenders take turns, and each figure is a median. `gpt2` needs transformers, and the path of that
-model's folder in $GPT2.
+model's model.safetensors in $GPT2.
 """
 
 import copy
@@ -256,15 +256,15 @@ def snapshot():
         job.close()
 
 
-def gpt2_worker(folder, results, barrier):
+def gpt2_worker(path, results, barrier):
     import torch
     import transformers
 
     torch.set_num_threads(1)
     with torch.device("meta"):
-        model = transformers.GPT2LMHeadModel(transformers.GPT2Config.from_pretrained(folder))
+        model = transformers.GPT2LMHeadModel(transformers.GPT2Config())
     before = memory("Anonymous")
-    state = cowshm.load(Path(folder) / "model.safetensors")
+    state = cowshm.load(path)
     assert not cowshm.torch.load_into(model.transformer, state, strict=False).missing_keys
     with torch.no_grad():
         logits = model.eval()(torch.arange(16)[None]).logits.numpy()
@@ -274,23 +274,25 @@ def gpt2_worker(folder, results, barrier):
 
 
 def gpt2():
-    folder = os.environ.get("GPT2")
-    if not folder:
+    path = os.environ.get("GPT2")
+    if not path:
         print("gpt2: skipped, because $GPT2 is not set")
         return
     results, barrier = spawn.Queue(), spawn.Barrier(4)
-    workers = [spawn.Process(target=gpt2_worker, args=(folder, results, barrier)) for _ in range(4)]
+    workers = [spawn.Process(target=gpt2_worker, args=(path, results, barrier)) for _ in range(4)]
     for worker in workers:
         worker.start()
     logits, shared, private = zip(*(results.get() for _ in workers), strict=True)
     import torch
     import transformers
+    from safetensors.torch import load_file
 
     torch.set_num_threads(1)
     with torch.no_grad():
-        model = transformers.GPT2LMHeadModel.from_pretrained(folder)
+        model = transformers.GPT2LMHeadModel(transformers.GPT2Config()).eval()
+        model.transformer.load_state_dict(load_file(path), strict=False)
         wanted = model(torch.arange(16)[None]).logits
-    size = (Path(folder) / "model.safetensors").stat().st_size
+    size = Path(path).stat().st_size
     worst = max(float(np.abs(got - wanted.numpy()).max()) for got in logits)
     print(f"gpt2 in 4 spawned workers: logits differ from a normal load's by at most {worst:g}")
     print(f"  shared memory {sum(shared) / size:.2f}x the file, private {sum(private) / size:.2f}x")

@@ -297,13 +297,13 @@ def test_trim_and_configure_bound_warm_memory(region):
 
 def test_dlpack_goes_out_with_no_copy_and_comes_in_from_any_exporter():
     class Exporter:
-        def __init__(self, array):
-            self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+        def __dlpack__(self, **options):
+            return array.T.__dlpack__(**options)
 
     array = cowshm.share(np.arange(100_000.0).reshape(100, -1))
     assert np.shares_memory(np.from_dlpack(array), array)
     copied = cowshm.stats()["copied"]
-    got = cowshm.from_dlpack(Exporter(array.T))
+    got = cowshm.from_dlpack(Exporter())
     assert np.array_equal(got, array.T) and cowshm.stats()["copied"] == copied
     got[0, 0] = -1
     assert array[0, 0] == 0

@@ -80,12 +80,13 @@ import multiprocessing, numpy
 def child(pipe):
     import cowshm
     cowshm.install()
-    pipe.send(numpy.ones(1000))
+    pipe.send((numpy.ones(1000), cowshm.SharedList("abc")))
 here, there = multiprocessing.Pipe()
 process = multiprocessing.get_context("fork").Process(target=child, args=(there,))
 process.start()
 process.join()
-assert here.recv().sum() == 1000
+array, records = here.recv()
+assert array.sum() == 1000 and list(records) == ["a", "b", "c"]
 """)
 
 
@@ -177,3 +178,33 @@ def test_arrays_of_another_region_outlive_their_sender(tmp_path):
     np.save(path, np.arange(MIB + 1))
     joined(started(lambda: there.send(cowshm.load(path))))
     assert here.recv()[-1] == MIB
+    joined(started(lambda: there.send(cowshm.SharedList("abc", region=cowshm.Region()))))
+    assert list(here.recv()) == ["a", "b", "c"]
+
+
+@isolated
+def test_unread_messages_go_with_their_last_reader_and_no_sooner():
+    cowshm.install()
+    reader, writer = fork.Pipe(duplex=False)
+    go = fork.Event()
+
+    def read_one():
+        go.wait()
+        assert reader.recv().all()
+        assert tickets() == 2
+        reader.close()
+
+    child = started(read_one)
+    for _ in range(3):
+        writer.send(np.ones(MIB))
+    reader.close()
+    go.set()
+    joined(child)
+    assert cowshm.stats()["used"] == 0
+    with pytest.raises(BrokenPipeError):
+        writer.send(np.ones(MIB))
+    queue = fork.Queue()
+    joined(started(queue.put, np.ones(MIB)))
+    assert tickets() == 1
+    del queue
+    assert cowshm.stats()["used"] == 0

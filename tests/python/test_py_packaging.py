@@ -85,6 +85,32 @@ def test_a_library_that_is_loaded_already_is_the_one_used(python):
     assert [path for path in paths if "libcowshm" in path] == [str(library)]
 
 
+UNCHANGED_SCRIPT = """
+import sys
+assert "numpy" not in sys.modules
+import multiprocessing, numpy
+
+def work(array):
+    array[0] = 5
+    return array
+
+if __name__ == "__main__":
+    array = numpy.ones(32 << 20, "u1")
+    with multiprocessing.get_context(sys.argv[1]).Pool(1) as pool:
+        result = pool.apply(work, [array])
+    assert array[0] == 1 and result[0] == 5
+    print(type(result.base).__name__, sys.modules["cowshm"].stats()["copied"] < 1 << 20)
+"""
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_cowshm_run_sends_an_unchanged_scripts_arrays_with_no_copy(python, tmp_path, method):
+    (tmp_path / "train.py").write_text(UNCHANGED_SCRIPT)
+    env = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "COWSHM_REGION")}
+    output = call(BUILD / "cowshm", "run", "--", python, tmp_path / "train.py", method, env=env)
+    assert output == "Buffer True\n"
+
+
 def test_without_cowshm_run_the_package_stays_out_of_a_program(python):
     code = "import numpy, sys; print([name for name in sys.modules if 'cowshm' in name])"
     assert run_python(code, python=python, env={"PYTHONPATH": ""}) == "[]\n"

@@ -306,6 +306,23 @@ def test_usage_returns_to_its_baseline_after_every_epoch_stopped_early():
         assert (now["used"], now["tickets"]) == (baseline["used"], 0)
 
 
+def test_the_stock_loader_stopped_early_leaks_nothing_after_install():
+    def child():
+        torch.set_num_threads(1)
+        cowshm.install()
+        loader = DataLoader(torch.rand(64, 50_000), 4, num_workers=1, collate_fn=torch.stack)
+        for _ in range(3):
+            batches = iter(loader)
+            while cowshm.stats()["tickets"] < 2:
+                os.sched_yield()
+            del batches
+            assert cowshm.stats()["tickets"] == 0
+
+    process = fork.Process(target=child)
+    process.start()
+    joined(process)
+
+
 def test_a_workers_error_or_death_is_reported_and_leaks_nothing():
     for attribute, error in (("bad", ZeroDivisionError), ("fatal", RuntimeError)):
         dataset = Samples()
@@ -346,6 +363,8 @@ def test_broadcast_leaves_one_copy_on_each_host(tmp_path, monkeypatch):
         dist.init_process_group("gloo", f"file://{tmp_path}/store", rank=number, world_size=4)
         got = cowshm.torch.broadcast(state if number == 1 else None, 1, region=hosts[number // 2])
         torch.testing.assert_close(got, state, rtol=0, atol=0)
+        records = cowshm.SharedList("ab")
+        assert list(cowshm.torch.broadcast(records, 0, region=hosts[number // 2])) == ["a", "b"]
         got["tied"][0] = -number
         dist.barrier()
         assert got["big"][5] == -number and big[5] > 0

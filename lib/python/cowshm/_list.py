@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, SupportsIndex, TypeVar, cast, overload
 
 from . import _core, _multiprocessing
-from ._pack import holders
+from ._pack import Records, holders
 from ._region import RegionLike, resolve
 
 T = TypeVar("T")
@@ -23,12 +23,9 @@ class SharedList(Sequence[T]):
     __slots__ = ("_buffer", "_length")
 
     def __init__(self, items: Iterable[T] = (), *, region: RegionLike = None) -> None:
-        self._pack((pickle.dumps(item, 5) for item in items), region)
+        self._adopt(resolve(region).strings(pickle.dumps(item, 5) for item in items))
 
-    def _pack(self, records: Iterable[bytes], region: RegionLike) -> None:
-        self._adopt(resolve(region).strings(records))
-
-    def _adopt(self, buffer: _core.Buffer) -> None:
+    def _adopt(self, buffer: _core.Buffer | Records) -> None:
         self._buffer = buffer
         self._length = buffer.string_count()
         _multiprocessing.hook()
@@ -68,12 +65,13 @@ class SharedList(Sequence[T]):
 
 
 def _from_records(records: list[bytes], cls: type[SharedList[T]]) -> SharedList[T]:
-    self = cls.__new__(cls)
-    self._pack(records, None)
-    return self
+    try:
+        return _from_buffer(resolve(None).strings(records), cls)
+    except MemoryError:
+        return _from_buffer(Records(records), cls)
 
 
-def _from_buffer(buffer: _core.Buffer, cls: type[SharedList[T]]) -> SharedList[T]:
+def _from_buffer(buffer: _core.Buffer | Records, cls: type[SharedList[T]]) -> SharedList[T]:
     self = cls.__new__(cls)
     self._adopt(buffer)
     return self

@@ -5,11 +5,13 @@ This replaces ForkingPickler's dump() and dumps() instead of registering reducer
 one array at a time, does not know where the bytes go, and is overwritten when torch is imported.
 """
 
+import contextlib
 import copyreg
 import errno
 import multiprocessing
 import os
 import pickle
+import re
 from multiprocessing.connection import Connection
 from multiprocessing.context import get_spawning_popen
 from multiprocessing.process import BaseProcess
@@ -18,17 +20,20 @@ from typing import Any, TypeAlias
 
 from . import _core
 from ._arrays import View
-from ._pack import Block, Packer, Place, Reducers, unpack
+from ._pack import Block, Packer, Place, Records, Reducers, unpack
 from ._region import attach, job, reach
 
 # A ticket with the name of its region, or the bytes themselves.
-Fare: TypeAlias = tuple[str, bytes] | bytearray
+Fare: TypeAlias = tuple[str, bytes] | bytearray | Records
 
 _stock_init = ForkingPickler.__init__
 _stock_dump = ForkingPickler.dump
 _stock_dumps = vars(ForkingPickler)["dumps"].__func__
 
 _STAT_TICKETS = 7
+# Goes before each ticket, so that they can be found in messages that will never be unpickled.
+_MARK = b"\xffcowshm\xff"
+_MARKED = re.compile(re.escape(_MARK) + b"(.{64})", re.DOTALL)
 
 _installed = False
 # Regions other than the job's in which this process has tickets out. They would go with it.
@@ -49,6 +54,12 @@ class Call:
 
 def _is_child() -> bool:
     return multiprocessing.parent_process() is not None and get_spawning_popen() is None
+
+
+def _contents(buffer: _core.Buffer) -> bytearray | Records:
+    if buffer.kind == _core.KIND_BYTES:
+        return _core.read(buffer.address(), len(buffer))
+    return Records(map(buffer.string, range(buffer.string_count())))
 
 
 class Sender(Packer):
@@ -82,18 +93,21 @@ class Sender(Packer):
         try:
             if not shared and job.creator == os.getpid() and _is_child():
                 # The parent is no member, so the region may be gone before it reads.
-                return _core.read(block.address(), len(block))
+                return _contents(block)
             if self.region.owns(block):
-                return block.region_name, block.give(scope)
+                return block.region_name, _MARK + block.give(scope)
             if shared or not _is_child():
                 name = block.region_name
                 _lent[name] = reach(name)
-                return name, block.give(0)
-            return self._fare(self.region.alloc(len(block), 0, block.address()), scope)
+                return name, _MARK + block.give(0)
+            if block.kind == _core.KIND_BYTES:
+                return self._fare(self.region.alloc(len(block), 0, block.address()), scope)
+            records = map(block.string, range(block.string_count()))
+            return self._fare(self.region.strings(records), scope)
         except MemoryError:
             if shared:
                 raise
-            return _core.read(block.address(), len(block))
+            return _contents(block)
 
     def message(self, file: Any, scope: int = 0) -> Call:
         """What pack() made, as tickets."""
@@ -120,9 +134,9 @@ class _SharedOnly(Sender):
         return view
 
 
-def _redeem(fares: list[Fare]) -> list[Block]:
+def _redeem(fares: list[Fare]) -> list[Any]:
     try:
-        return [f if isinstance(f, bytearray) else reach(f[0]).redeem(f[1]) for f in fares]
+        return [reach(f[0]).redeem(f[1][len(_MARK) :]) if type(f) is tuple else f for f in fares]
     except OSError as error:
         if error.errno == errno.ESTALE:
             error.add_note("A message with arrays can be unpickled only once.")
@@ -184,7 +198,25 @@ def _send(self: Any, obj: Any) -> None:
     self._check_writable()
     # Managers, Listener and Client use sockets with an address, perhaps on another host.
     local = _core.is_pipe(self.fileno())
-    self._send_bytes(_encode(obj, None) if local else _StockPickler.dumps(obj))
+    message = _encode(obj, None) if local else _StockPickler.dumps(obj)
+    try:
+        self._send_bytes(message)
+    except BrokenPipeError:
+        _cancel(message)
+        raise
+
+
+def _cancel(lost: bytes | memoryview) -> None:
+    for ticket in _MARKED.findall(lost):
+        for region in (job.handle, *_lent.values()):
+            with contextlib.suppress(OSError, ValueError):
+                region.redeem(ticket)
+
+
+def _close(self: Any, _close_reader: Any = _core.close_reader) -> None:
+    """The last reader of a pipe, such as an abandoned Queue's, frees the arrays still in it."""
+    if lost := _close_reader(self._handle):
+        _cancel(lost)
 
 
 def hook() -> None:
@@ -193,6 +225,7 @@ def hook() -> None:
     ForkingPickler.dump = _dump  # type: ignore[method-assign]
     ForkingPickler.dumps = classmethod(_dumps)  # type: ignore[method-assign, assignment]
     Connection.send = _send  # type: ignore[method-assign]
+    Connection._close = _close  # type: ignore[attr-defined]
 
 
 def install() -> None:

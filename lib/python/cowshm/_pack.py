@@ -51,6 +51,16 @@ _incoming = threading.local()
 holders: dict[type, Callable[[Any], Any]] = {}
 
 
+class Records(list[bytes]):
+    """Stands in for a packed list's buffer where there is no room for one."""
+
+    def string(self, index: int) -> bytes:
+        return self[index]
+
+    def string_count(self) -> int:
+        return len(self)
+
+
 def _take(index: int, attributes: dict[str, Any] | None = None) -> Any:
     array = _incoming.arrays[index]
     if attributes:
@@ -98,6 +108,7 @@ class Packer:
     keep_shared = True
     inline_max = INLINE_MAX
     keep_attributes = True
+    holders: Reducers = holders
 
     def __init__(self, region: _core.Region) -> None:
         self.region = region
@@ -109,7 +120,10 @@ class Packer:
         return not array.dtype.hasobject and array.ndim < _core.MAX_DIMS
 
     def wants_tensor(self, tensor: Any) -> bool:
-        return bool(tensor.is_cpu and is_plain(tensor) and tensor.ndim < _core.MAX_DIMS)
+        if not (tensor.is_cpu and is_plain(tensor) and tensor.ndim < _core.MAX_DIMS):
+            return False
+        # Sharding wrappers free a tensor's storage and keep its shape.
+        return bool(tensor.untyped_storage().nbytes() or not tensor.numel())
 
     def reducers(self) -> Reducers:
         """For everything else."""
@@ -136,7 +150,7 @@ class Packer:
             self.places += self._place_group([view])
             return None
         stock = self.reducers()
-        table = {**stock, **holders}
+        table = {**stock, **self.holders}
         level = pickle.DEFAULT_PROTOCOL if protocol is None else protocol
         level = pickle.HIGHEST_PROTOCOL if level < 0 else level
 

@@ -56,7 +56,7 @@ class _Broadcast:
         )
         if self.rank == self.src:
             packer = Packer(self.region)
-            packer.keep_shared = False
+            packer.keep_shared, packer.holders = False, {}
             self.manifest, self.buffers = dump_manifest(packer.pack(value), packer)
         return host, self.region.name, [len(buffer) for buffer in self.buffers]
 
@@ -89,7 +89,8 @@ class _Broadcast:
         if not followers:
             return {}
         self.scope = self.region.open_scope()
-        bundle = self.region.bundle(b"", self.buffers)
+        # Through a ticket, so that buffers of another region are copied once, not for each rank.
+        bundle = self.region.redeem(self.region.bundle(b"", self.buffers).give(self.scope))
         self.buffers = bundle.unbundle()[1]
         return {rank: bundle.clone().give(self.scope) for rank in followers}
 

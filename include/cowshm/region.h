@@ -9,6 +9,7 @@ enum cow_region_flags {
 	COW_EXISTING = 1 << 0, /* do not create: -ENOENT */
 	COW_EXCL = 1 << 1,     /* only create: -EEXIST */
 	COW_INSPECT = 1 << 2,  /* look without joining, locking or writing; implies COW_EXISTING */
+	COW_HIGH_FD = 1 << 3,  /* if not yet attached, keep its descriptor off the lowest numbers */
 };
 
 /**

@@ -86,6 +86,7 @@ static int enlist(cow_region *fresh, cow_region **out)
 /* By @fd, unless that is negative. */
 static int attach(const char *name, int fd, size_t limit, unsigned flags, cow_region **out)
 {
+	bool high = flags & COW_HIGH_FD;
 	cow_region *fresh;
 	char *memory;
 	int err = out ? cw_fork_watch() : cw_fail(EINVAL, "open a region: nowhere to put it");
@@ -93,11 +94,14 @@ static int attach(const char *name, int fd, size_t limit, unsigned flags, cow_re
 	if (err || (err = cw_os_map(-1, 0, sizeof(*fresh), CW_MAP_ANONYMOUS, &memory)))
 		return err;
 	fresh = (cow_region *)memory;
+	flags &= ~COW_HIGH_FD;
 	cw_gate_enter();
 	err = fd < 0 ? cw_region_open(&fresh->core, name, limit, flags) :
 		       cw_region_open_fd(&fresh->core, fd, flags);
 	if (err)
 		cw_os_unmap(fresh, sizeof(*fresh));
+	else if (high && (fd = cw_os_renumber(fresh->core.fd)) >= 0)
+		fresh->core.fd = fd;
 	return cw_end(err ? err : enlist(fresh, out));
 }
 
@@ -233,18 +237,15 @@ int cow_region_fd(cow_region *region)
 
 int cow_region_move_fd(cow_region *region)
 {
-	int old, fd;
+	int fd;
 
 	if (!region)
 		return cw_fail(EINVAL, "no region was given");
 	/* Others use the number that they were given until they leave the gate. */
 	cw_gate_shut();
-	old = cw_region_fd(&region->core);
-	fd = old < 0 ? old : cw_os_dup(old);
-	if (fd >= 0) {
+	fd = cw_region_fd(&region->core);
+	if (fd >= 0 && (fd = cw_os_renumber(fd)) >= 0)
 		cw_store(&region->core.fd, fd);
-		close(old);
-	}
 	cw_gate_reopen(false);
 	return fd;
 }

@@ -33,6 +33,18 @@ int cw_os_dup(int fd)
 	return copy < 0 ? open_failed("a copy of the descriptor") : copy;
 }
 
+int cw_os_renumber(int fd)
+{
+	/* Past those that scripts name, yet within the 64 that a process starts with room for. */
+	int copy = fcntl(fd, F_DUPFD_CLOEXEC, 56);
+
+	if (copy < 0)
+		copy = cw_os_dup(fd);
+	if (copy >= 0)
+		close(fd);
+	return copy;
+}
+
 static int above_stdio(int fd, const char *what)
 {
 	int copy;

@@ -18,3 +18,5 @@ libcowshm_preload_la_CFLAGS = $(AM_CFLAGS) -fno-builtin-malloc -fno-builtin-call
 libcowshm_preload_la_LIBADD = libcowshm.la
 # now: binding a symbol lazily would enter the dynamic linker from inside malloc().
 libcowshm_preload_la_LDFLAGS = $(AM_LDFLAGS) -avoid-version -shared -Wl,-z,now -Wl,-z,nodelete
+dist_doc_DATA += docs/preload.md
+dist_man8_MANS = docs/man/libcowshm-preload.8

@@ -105,7 +105,7 @@ static void open_region(void)
 		join_tally();
 	if (space_is_limited())
 		return;
-	if (!cow_region_open(region_name, 0, 0, &region))
+	if (!cow_region_open(region_name, 0, COW_HIGH_FD, &region))
 		cw_descriptor_guard(region);
 	else if (reporting)
 		dprintf(STDERR_FILENO, "cowshm: %s\n", cow_last_error());

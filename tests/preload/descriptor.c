@@ -66,6 +66,24 @@ static void overwrite(int fd)
 	close_each(cow_region_fd(p_region()));
 }
 
+Test(descriptor, region_leaves_the_lowest_number_free)
+{
+	int before = dup(STDERR_FILENO);
+
+	OK(close(before));
+	free(p_block(2 * MIB, 0));
+	EQUAL(dup(STDERR_FILENO), before);
+}
+
+Test(descriptor, program_that_opened_the_region_first_keeps_its_number)
+{
+	cow_region *region = t_region(64 * MIB);
+	int fd = cow_region_fd(region);
+
+	OK(setenv("COWSHM_REGION", cow_region_name(region), 1));
+	CHECK(p_region() == region && cow_region_fd(region) == fd);
+}
+
 Test(descriptor, region_survives_close)
 {
 	survives(close_each);

@@ -156,12 +156,12 @@ def pytorch(_folder, scale):
     return lambda start: output(start, sys.executable, script, scale)
 
 
-def cpython(module, *options):
-    """One module of CPython's own tests. It produces the outcome of each case."""
+def cpython(module):
+    """One module of libpython3-testsuite. It produces the outcome of each case."""
 
     def prepare(folder, _scale):
         def job(start):
-            command = [sys.executable, "-m", "test", "-v", *options, module]
+            command = ["/usr/bin/python3", "-m", "test", "-v", module]
             log = output(start, *command, cwd=folder, stderr=subprocess.STDOUT).decode()
             return sorted(re.findall(r"^(test\w+ \(\S+\)).*?\.\.\. .*?(ok|skipped)", log, re.M))
 

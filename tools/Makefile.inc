@@ -14,12 +14,15 @@ cowshm_SOURCES = \
 	tools/doctor.c \
 	tools/gc.c \
 	tools/get.c \
+	tools/line.h \
 	tools/listing.c \
 	tools/look.c \
 	tools/look.h \
 	tools/ls.c \
 	tools/main.c \
 	tools/map.c \
+	tools/order.c \
+	tools/order.h \
 	tools/parse.c \
 	tools/picture.c \
 	tools/picture.h \

@@ -26,7 +26,7 @@ static int collect(const struct look *look, bool json)
 	cow_region *region;
 	int status;
 
-	if (report(cow_region_open_fd(cow_region_fd(look->region), 0, &region)))
+	if (report(cow_region_open(cow_region_name(look->region), 0, COW_EXISTING, &region)))
 		return STATUS_FAILED;
 	status = report(cow_region_trim(region));
 	cow_region_close(region);

@@ -7,13 +7,18 @@
 #include <string.h>
 #include <time.h>
 
+#include "line.h"
 #include "look.h"
+#include "order.h"
 
 /* Longer tables are streamed, in columns as wide as this many rows need. */
 #define TABLE_ROWS 5000
 #define HOLDERS_SHOWN 6
+#define REMEMBERED 1024
+/* Sorted rows are scattered over the survey, so they are prefetched this far ahead. */
+#define AHEAD 8
 
-/* Neighbouring rows that are alike share one. */
+/* Rows that are alike mostly share one. */
 struct description {
 	struct description *previous;
 	const char *kind, *dtype, *count_key;
@@ -23,7 +28,6 @@ struct description {
 
 struct row {
 	const char *name; /* NULL without a binding */
-	uint64_t key;	  /* rows go from the lowest up, and then by name */
 	const struct cow_object *object;
 	const struct cow_binding *binding;
 	const struct description *description;
@@ -31,71 +35,17 @@ struct row {
 
 struct listing {
 	const struct look *look;
-	struct row *rows;
+	struct row *rows; /* those with a name first */
+	uint32_t *order;
 	size_t count;
 	struct description *latest;
-	struct cow_summary summary; /* that it was made of */
+	struct remembered {
+		struct cow_summary summary;
+		const struct description *description;
+	} * remembered; /* by hash */
 	int status;
 	time_t now;
 };
-
-/* A line in the making. */
-struct line {
-	char *text;
-	size_t length, room;
-};
-
-static void add_bytes(struct line *line, const char *bytes, size_t size)
-{
-	if (line->length + size >= line->room) {
-		line->room = 2 * (line->length + size) + 256;
-		line->text = need(realloc(line->text, line->room));
-	}
-	memcpy(line->text + line->length, bytes, size);
-	line->length += size;
-	line->text[line->length] = '\0';
-}
-
-static inline void add(struct line *line, const char *text)
-{
-	add_bytes(line, text, strlen(text));
-}
-
-static inline void add_number(struct line *line, const char *before, uint64_t number)
-{
-	char digits[20], *at = digits + sizeof(digits);
-
-	do
-		*--at = '0' + number % 10;
-	while (number /= 10);
-	add(line, before);
-	add_bytes(line, at, digits + sizeof(digits) - at);
-}
-
-static void add_printable(struct line *line, const char *text)
-{
-	char *safe = is_plain(text) ? NULL : printable(text);
-
-	add(line, safe ? safe : text);
-	free(safe);
-}
-
-static inline void add_string(struct line *line, const char *before, const char *text)
-{
-	add(line, before);
-	if (is_plain(text)) {
-		add(line, "\"");
-		add(line, text);
-		add(line, "\"");
-	} else {
-		json_t *json = json_text(text);
-		char *quoted = need(json_dumps(json, JSON_ENCODE_ANY | JSON_ENSURE_ASCII));
-
-		add(line, quoted);
-		free(quoted);
-		json_decref(json);
-	}
-}
 
 static bool alike(const struct cow_summary *a, const struct cow_summary *b)
 {
@@ -115,7 +65,9 @@ static const struct description *describe(struct listing *listing, const struct 
 	};
 	static const struct description queue = { .kind = "queue" }, counts = { .kind = "counts" };
 	const struct look *look = listing->look;
+	struct remembered *known;
 	struct description *made;
+	uint64_t hash;
 	struct cow_summary summary;
 	struct text shape;
 
@@ -128,15 +80,20 @@ static const struct description *describe(struct listing *listing, const struct 
 			listing->status = complain("%s: %s", row->name ? row->name : "a buffer",
 						   cow_last_error());
 	}
-	if (listing->latest && alike(&summary, &listing->summary))
-		return listing->latest;
+	hash = summary.kind + 8 * (summary.count + summary.layout.dtype);
+	for (int axis = 0; axis < summary.layout.ndim; axis++)
+		hash = 31 * hash + summary.layout.shape[axis];
+	known = listing->remembered ? &listing->remembered[hash % REMEMBERED] : NULL;
+	if (known && known->description && alike(&summary, &known->summary))
+		return known->description;
 	shape = summary.kind == COW_KIND_TENSOR ? shape_text(&summary.layout) : (struct text){ "" };
 	made = need(malloc(sizeof(*made) + strlen(shape.text) + 1));
 	*made = (struct description){ listing->latest, kinds[summary.kind][0],
 				      cow_dtype_name(summary.layout.dtype), kinds[summary.kind][1],
 				      summary.count };
 	memcpy(made->shape, shape.text, strlen(shape.text) + 1);
-	listing->summary = summary;
+	if (known)
+		*known = (struct remembered){ summary, made };
 	return listing->latest = made;
 }
 
@@ -146,6 +103,23 @@ static void forget_descriptions(struct listing *listing)
 		previous = at->previous;
 		free(at);
 	}
+}
+
+/* In the sorted order. */
+static const struct row *row_at(const struct listing *listing, size_t index)
+{
+	if (index + 3 * AHEAD < listing->count) {
+		const struct row *soon = &listing->rows[listing->order[index + AHEAD]];
+		const struct row *later = &listing->rows[listing->order[index + 2 * AHEAD]];
+
+		__builtin_prefetch(&listing->rows[listing->order[index + 3 * AHEAD]]);
+		__builtin_prefetch(later->name);
+		__builtin_prefetch(later->binding);
+		__builtin_prefetch(later->object);
+		__builtin_prefetch(later->object + 1);
+		__builtin_prefetch(cow_survey_holder(listing->look->survey, soon->object, 0));
+	}
+	return &listing->rows[listing->order[index]];
 }
 
 static uint64_t size_of(const struct row *row)
@@ -268,6 +242,8 @@ static void add_holders_text(struct line *line, const struct look *look, const s
 		add(line, count ? ", " : "");
 		add_holder_text(line, look, holder);
 	}
+	if (!count && row->binding)
+		add(line, row->object->holders > 1 ? "its names" : "its name");
 	if (count > HOLDERS_SHOWN) {
 		add_number(line, ", and ", count - HOLDERS_SHOWN);
 		add(line, " more");
@@ -331,7 +307,7 @@ static void stream_table(const struct listing *listing, struct line *cells)
 	struct line line = { 0 };
 
 	for (size_t row = 0; row < listing->count; row += listing->count / TABLE_ROWS) {
-		make_cells(listing, &listing->rows[row], cells);
+		make_cells(listing, row_at(listing, row), cells);
 		for (size_t i = 0; i < COLUMNS; i++)
 			widths[i] = MAX(widths[i], cells[i].length);
 	}
@@ -342,7 +318,7 @@ static void stream_table(const struct listing *listing, struct line *cells)
 	}
 	print_aligned(cells, widths, &line);
 	for (size_t row = 0; row < listing->count; row++) {
-		make_cells(listing, &listing->rows[row], cells);
+		make_cells(listing, row_at(listing, row), cells);
 		print_aligned(cells, widths, &line);
 	}
 	free(line.text);
@@ -359,7 +335,7 @@ static void print_table(const struct listing *listing)
 		const char *texts[COLUMNS];
 
 		for (size_t row = 0; row < listing->count; row++) {
-			make_cells(listing, &listing->rows[row], cells);
+			make_cells(listing, row_at(listing, row), cells);
 			for (size_t i = 0; i < COLUMNS; i++)
 				texts[i] = cells[i].text;
 			table_add(table, texts);
@@ -376,9 +352,12 @@ static void print_lines(const struct listing *listing, bool named, bool json)
 	struct line line = { 0 };
 	bool first = true;
 
-	for (const struct row *row = listing->rows; row < listing->rows + listing->count; row++) {
-		if (!row->binding == named)
+	for (size_t i = 0; i < listing->count; i++) {
+		const struct row *row;
+
+		if ((listing->order[i] < listing->look->totals->names) != named)
 			continue;
+		row = row_at(listing, i);
 		line.length = 0;
 		if (json) {
 			add(&line, first ? "\n    " : ",\n    ");
@@ -440,27 +419,31 @@ static uint64_t key_of(const struct look *look, const struct row *row, enum key 
 	}
 }
 
-static int by_key(const void *left, const void *right)
-{
-	const struct row *a = left, *b = right;
-
-	if (a->key != b->key)
-		return a->key < b->key ? -1 : 1;
-	if (a->name && b->name)
-		return strverscmp(a->name, b->name);
-	if (a->name || b->name)
-		return a->name ? -1 : 1;
-	return (a->object > b->object) - (a->object < b->object);
-}
-
 static void gather(struct listing *listing, const struct cow_object *object,
-		   const struct cow_binding *binding, enum key key)
+		   const struct cow_binding *binding)
 {
 	struct row *row = &listing->rows[listing->count++];
 
-	*row = (struct row){ binding ? binding->name : NULL, 0, object, binding };
-	row->key = key_of(listing->look, row, key);
+	*row = (struct row){ binding ? binding->name : NULL, object, binding };
 	row->description = describe(listing, row);
+}
+
+static void sort(struct listing *listing, enum key key, bool reverse)
+{
+	size_t count = listing->count;
+	struct rank *ranks = need(calloc(count + 1, sizeof(*ranks)));
+	const char **names = need(calloc(count + 1, sizeof(*names)));
+
+	for (size_t i = 0; i < count; i++) {
+		ranks[i] = (struct rank){ key_of(listing->look, &listing->rows[i], key), i };
+		names[i] = listing->rows[i].name;
+	}
+	sort_ranks(ranks, count, names);
+	free(names);
+	listing->order = need(calloc(count + 1, sizeof(*listing->order)));
+	for (size_t i = 0; i < count; i++)
+		listing->order[reverse ? count - 1 - i : i] = ranks[i].row;
+	free(ranks);
 }
 
 int listing_print(const struct look *look, enum format format, int key, bool reverse)
@@ -471,18 +454,13 @@ int listing_print(const struct look *look, enum format format, int key, bool rev
 
 	listing.rows =
 		need(calloc(look->totals->names + look->totals->objects + 1, sizeof(struct row)));
+	listing.remembered = need(calloc(REMEMBERED, sizeof(*listing.remembered)));
 	for (size_t i = 0; (binding = cow_survey_binding(look->survey, i)); i++)
-		gather(&listing, binding->object, binding, key);
+		gather(&listing, binding->object, binding);
 	for (size_t i = 0; (object = cow_survey_object(look->survey, i)); i++)
 		if (!object->name && object->holders)
-			gather(&listing, object, NULL, key);
-	qsort(listing.rows, listing.count, sizeof(struct row), by_key);
-	for (size_t i = 0; reverse && i < listing.count / 2; i++) {
-		struct row row = listing.rows[i];
-
-		listing.rows[i] = listing.rows[listing.count - 1 - i];
-		listing.rows[listing.count - 1 - i] = row;
-	}
+			gather(&listing, object, NULL);
+	sort(&listing, key, reverse);
 	if (format == FORMAT_JSON) {
 		fputs("{\n  \"names\": [", stdout);
 		print_lines(&listing, true, true);
@@ -495,6 +473,8 @@ int listing_print(const struct look *look, enum format format, int key, bool rev
 		print_table(&listing);
 	}
 	free(listing.rows);
+	free(listing.order);
+	free(listing.remembered);
 	forget_descriptions(&listing);
 	return listing.status;
 }
@@ -502,7 +482,7 @@ int listing_print(const struct look *look, enum format format, int key, bool rev
 json_t *listing_row(const struct look *look, const struct cow_object *object,
 		    const struct cow_binding *binding, bool with_text)
 {
-	struct row row = { binding ? binding->name : NULL, 0, object, binding };
+	struct row row = { binding ? binding->name : NULL, object, binding };
 	struct listing listing = { .look = look };
 	struct line line = { 0 };
 	json_t *json;

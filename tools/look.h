@@ -5,6 +5,8 @@
 
 #include "tool.h"
 
+#define PAGE 4096
+
 /* A member, as this process sees it. */
 struct process {
 	const struct cow_member *member;

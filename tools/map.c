@@ -32,7 +32,7 @@ enum {
 static const struct ink buffer_inks[] = {
 	{ "unchanged", "pages that all holders have in common", '=', "32", "#009e73" },
 	{ "changed", "pages in which this snapshot differs from its base", 'C', "33", "#e69f00" },
-	{ "private", "pages that processes have written, each for itself", 'P', "31", "#d55e00" },
+	{ "private", "other pages, that a process has written for itself", 'P', "31", "#d55e00" },
 	{ 0 },
 };
 
@@ -70,6 +70,7 @@ static void draw_region(const struct look *look, struct picture *picture)
 
 struct brush {
 	struct band *band;
+	bool *painted;	/* by page */
 	json_t *ranges; /* NULL if they are not wanted */
 	int pid;	/* 0 for the snapshot's own changes */
 };
@@ -80,7 +81,11 @@ static void paint_range(uint64_t offset, uint64_t size, void *arg)
 	int ink = brush->pid ? INK_PRIVATE : INK_CHANGED;
 	json_t *row;
 
-	band_paint(brush->band, ink, offset, size);
+	for (uint64_t page = offset / PAGE; page * PAGE < offset + size; page++) {
+		if (!brush->painted[page])
+			band_paint(brush->band, ink, page * PAGE, PAGE);
+		brush->painted[page] = true;
+	}
 	if (!brush->ranges)
 		return;
 	row = add_row(brush->ranges);
@@ -100,9 +105,10 @@ static int paint_change(size_t offset, size_t size, void *arg)
 static int draw_buffer(const struct look *look, const char *name, struct picture *picture,
 		       json_t *ranges)
 {
-	struct brush brush = { picture->bands, ranges };
+	struct brush brush = { .band = picture->bands, .ranges = ranges };
 	const struct cow_binding *binding;
 	const struct cow_object *object;
+	int status;
 
 	if (look_find(look, name, &object, &binding))
 		return STATUS_FAILED;
@@ -114,10 +120,9 @@ static int draw_buffer(const struct look *look, const char *name, struct picture
 				   object->holders == 1 ? "" : "s");
 	band_init(picture, brush.band, object->base ? "snapshot" : "buffer", object->size);
 	band_paint(brush.band, INK_UNCHANGED, 0, object->size);
-	if (report(cow_survey_changes(look->survey, object, paint_change, &brush)))
-		return STATUS_FAILED;
-	/* Whoever holds only the base is the writer, or a reader of another version. */
-	for (uint32_t i = 0; i < object->holders; i++) {
+	brush.painted = need(calloc(object->size / PAGE + 1, sizeof(bool)));
+	status = report(cow_survey_changes(look->survey, object, paint_change, &brush));
+	for (uint32_t i = 0; !status && i < object->holders; i++) {
 		const struct cow_member *member =
 			cow_survey_holder(look->survey, object, i)->member;
 
@@ -126,7 +131,8 @@ static int draw_buffer(const struct look *look, const char *name, struct picture
 		    !process_private_ranges(look->region, brush.pid, object, paint_range, &brush))
 			complain("the private pages of process %d cannot be seen", brush.pid);
 	}
-	return STATUS_OK;
+	free(brush.painted);
+	return status;
 }
 
 static void size_picture(struct picture *picture, int format)

@@ -11,7 +11,6 @@
 
 #include "look.h"
 
-#define PAGE 4096
 #define ENTRY_FILE (UINT64_C(1) << 61)
 #define ENTRY_IN_USE (UINT64_C(3) << 62) /* present or swapped */
 

@@ -104,18 +104,31 @@ int report(int error)
 	return error ? complain("%s", cow_last_error()) : STATUS_OK;
 }
 
+/* By hand, because snprintf() would take a third of the time of a long listing. */
+static char *put_digits(char *to, uint64_t number)
+{
+	if (number > 9)
+		to = put_digits(to, number / 10);
+	*to = '0' + number % 10;
+	return to + 1;
+}
+
 struct text size_text(uint64_t bytes)
 {
 	const char *prefix = "KMGTPE";
 	double value = bytes / 1024.0;
 	struct text out;
+	uint64_t tenths;
 
 	for (; value >= 1023.95; prefix++)
 		value /= 1024;
+	tenths = lrint(value * 10);
 	if (bytes < 1024)
-		snprintf(out.text, sizeof(out.text), "%" PRIu64 " B", bytes);
+		memcpy(put_digits(out.text, bytes), " B", sizeof(" B"));
 	else
-		snprintf(out.text, sizeof(out.text), "%.1f %ciB", value, *prefix);
+		memcpy(put_digits(out.text, tenths / 10),
+		       (char[]){ '.', '0' + tenths % 10, ' ', *prefix, 'i', 'B', '\0' },
+		       sizeof(".0 KiB"));
 	return out;
 }
 
@@ -130,8 +143,8 @@ struct text age_text(int64_t seconds)
 
 	while (unit < COUNT(units) - 1 && seconds < 2 * units[unit].seconds)
 		unit++;
-	snprintf(out.text, sizeof(out.text), "%" PRId64 "%c", MAX(seconds, 0) / units[unit].seconds,
-		 units[unit].letter);
+	memcpy(put_digits(out.text, MAX(seconds, 0) / units[unit].seconds),
+	       (char[]){ units[unit].letter, '\0' }, 2);
 	return out;
 }
 

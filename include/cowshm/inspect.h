@@ -49,7 +49,7 @@ struct cow_object {
 	enum cow_object_kind kind;
 	uint32_t holders;
 	uint16_t flags; /* those of COW_PINNED, COW_SHARED and COW_SPARSE that hold for it */
-	bool locked;	/* a member has registered some of its pages with a GPU, or locked them */
+	bool locked;	/* a member has registered some of its pages with a GPU */
 	bool filling;	/* it is still being allocated */
 	uint64_t born;	/* in seconds since 1970 */
 	uint64_t size;

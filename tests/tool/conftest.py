@@ -4,10 +4,31 @@
 import json
 import os
 import subprocess
+import sys
 import uuid
 from pathlib import Path
 
 import pytest
+
+
+class Member:
+    """Another process in a region. Calling it runs a line of actor.py's Python there."""
+
+    def __init__(self, process):
+        self.process = process
+        self.pid = process.pid
+
+    def send(self, line):
+        print(line, file=self.process.stdin, flush=True)
+
+    def __call__(self, line):
+        self.send(line)
+        assert self.process.stdout.readline() == "done\n"
+        return self
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
 
 
 class Tool:
@@ -16,6 +37,7 @@ class Tool:
         self.name = f"cowshm-test-{uuid.uuid4().hex}"
         self.region = f"/dev/shm/{self.name}"
         self.started = []
+        self.members = []
 
     def __call__(self, *args, status=0, **options):
         """Its standard output, or with another status than 0 its errors too."""
@@ -32,6 +54,20 @@ class Tool:
         process = subprocess.Popen([self.path, *args], stdout=subprocess.PIPE, **options)
         self.started.append(process)
         return process
+
+    def member(self, line="pass", region=None, wrapper=()):
+        library = self.path.parent / ".libs/libcowshm.so"
+        if b"__asan_init" in library.read_bytes():
+            pytest.skip("Python cannot load a library that is built with AddressSanitizer")
+        actor = [sys.executable, "-S", Path(__file__).with_name("actor.py")]
+        process = subprocess.Popen(
+            [*wrapper, *actor, library, region or self.region],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        self.members.append(Member(process))
+        return self.members[-1](line)
 
     def through(self, source, target):
         """Put one file, and get it back as another."""
@@ -54,6 +90,9 @@ def tool(tmp_path, monkeypatch):
     for process in made.started:
         process.terminate()
         process.communicate()
+    for member in made.members:
+        member.process.kill()
+        member.process.communicate()
     Path(made.region).unlink(missing_ok=True)
 
 

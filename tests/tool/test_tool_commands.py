@@ -27,7 +27,7 @@ def names(tool, region):
 
 def test_help_version_and_wrong_usage(tool):
     assert re.fullmatch(r"cowshm \d+\.\d+\.\d+\n", tool("--version"))
-    for command in "put", "get", "ls", "rm", "diff", "demo":
+    for command in "put get ls stat top map show rm diff demo check gc doctor".split():
         assert f"\n  {command} " in tool("--help")
         assert "Example" in tool(command, "--help")
         assert "unknown option --what" in tool(command, "--what", status=2)
@@ -53,6 +53,11 @@ def test_ls_describes_names_and_a_checkpoints_tensors(tool):
     ]
     tool("put", tool.region, "w.npy")
     assert names(tool, tool.region)["w"]["version"] > first["w"]["version"]
+
+
+def test_put_reports_in_json(tool):
+    described = {"region": tool.region, "name": "w", "size": 24, "dtype": "float32"}
+    assert tool.json("put", tool.region, "w.npy") == described | {"shape": [2, 3]}
 
 
 def test_rm_gives_memory_back_and_leaves_other_files_alone(tool):

@@ -36,8 +36,7 @@ static void library_resume(void)
 	pthread_mutex_unlock(&library_lock);
 }
 
-#ifndef SANITIZED
-static void before_constructors(void)
+__attribute__((unused)) static void before_constructors(void)
 {
 	earliest = malloc(3 * MIB);
 	pthread_atfork(library_prepare, library_resume, library_resume);

@@ -22,6 +22,7 @@
 
 struct tally {
 	uint32_t holds, children;
+	bool published;
 };
 
 struct slab_tally {
@@ -207,6 +208,27 @@ static bool owner_exists(const struct survey *s, const struct cw_hold *hold, uin
 	}
 }
 
+/* Ending a name or a scope goes through its one hold, and looking up a name through its child. */
+static bool may_own(enum cw_owner_tag tag, enum cw_kind kind)
+{
+	return (kind != CW_NAME && kind != CW_SCOPE) || tag == CW_OWNER_MEMBER ||
+	       tag == CW_OWNER_REGION;
+}
+
+static int check_keepers(const struct survey *s)
+{
+	for (uint32_t index = 1; index < s->top[CW_CONTEXTS]; index++) {
+		struct tally tally = s->contexts[index];
+
+		if (!is_live(s, index, CW_NAME) && !is_live(s, index, CW_SCOPE))
+			continue;
+		REQUIRE(tally.holds <= 1, "context %u has %u keepers", index, tally.holds);
+		REQUIRE(tally.children <= 1 && tally.children >= tally.published,
+			"name %u has %u values", index, tally.children);
+	}
+	return 0;
+}
+
 /* What must hold at every instruction, and so even after a death under the lock. */
 static int check_truth(struct survey *s)
 {
@@ -216,8 +238,9 @@ static int check_truth(struct survey *s)
 	uint32_t hint = 0;
 	int err = 0;
 
-	REQUIRE(locker <= last && last < UINT64_C(1) << (CW_OWNER_SHIFT - 1),
+	REQUIRE(locker <= last && last < CW_NUMBER_MAX,
 		"its lock or its count of members is impossible");
+	REQUIRE(r->header->serial < CW_NUMBER_MAX, "its count of tickets is impossible");
 
 	for (uint32_t index = 1; index < s->top[CW_MEMBERS]; index++)
 		REQUIRE(r->members[index].id <= cw_load(&r->header->last_member),
@@ -238,12 +261,15 @@ static int check_truth(struct survey *s)
 			continue;
 		REQUIRE(is_live(s, hold.context, CW_FREE), "hold %u refers to nothing", index);
 		REQUIRE(owner_exists(s, &hold, &hint), "hold %u has no owner", index);
+		REQUIRE(may_own(cw_owner_tag(hold.owner), r->contexts[hold.context].kind),
+			"hold %u has the wrong kind of owner", index);
 		s->contexts[hold.context].holds++;
+		s->contexts[hold.context].published |= cw_owner_tag(hold.owner) == CW_OWNER_REGION;
 		if (cw_owner_tag(hold.owner) == CW_OWNER_CONTEXT &&
 		    cw_owner_value(hold.owner) < s->top[CW_CONTEXTS])
 			s->contexts[cw_owner_value(hold.owner)].children++;
 	}
-	return err;
+	return err ? err : check_keepers(s);
 }
 
 static int check_context(struct survey *s, uint32_t index)
@@ -258,15 +284,10 @@ static int check_context(struct survey *s, uint32_t index)
 	REQUIRE(tally.holds || context.kind == CW_TRASH, "context %u is held by nothing", index);
 	s->trash += !tally.holds;
 	s->names += context.kind == CW_NAME;
-	if (context.kind == CW_NAME || context.kind == CW_SCOPE) {
-		REQUIRE(tally.holds == 1 && context.keeper < s->top[CW_HOLDS] &&
-				r->holds[context.keeper].owner &&
+	if (context.kind == CW_NAME || context.kind == CW_SCOPE)
+		REQUIRE(context.keeper < s->top[CW_HOLDS] && r->holds[context.keeper].owner &&
 				r->holds[context.keeper].context == index,
 			"context %u does not know its keeper", index);
-		REQUIRE(cw_owner_tag(r->holds[context.keeper].owner) != CW_OWNER_REGION ||
-				tally.children == 1,
-			"name %u has no value", index);
-	}
 	for (; tally.children; tally.children--, child = r->holds[child].link)
 		REQUIRE(child && child < s->top[CW_HOLDS] &&
 				r->holds[child].owner == cw_owner(CW_OWNER_CONTEXT, index),

@@ -6,6 +6,8 @@
 #include "region/region.h"
 
 #define CW_NO_PAGE UINT32_MAX
+/* Member ids and serial numbers never get this far, except through damage. */
+#define CW_NUMBER_MAX (UINT64_C(1) << (CW_OWNER_SHIFT - 1))
 
 /* table.c */
 

@@ -18,7 +18,7 @@ bool cw_member_alive(struct cw_region *r, uint64_t id)
 {
 	int fd = cw_region_fd(r);
 
-	return fd < 0 || cw_os_byte_locked(fd, id);
+	return id < CW_NUMBER_MAX && (fd < 0 || cw_os_byte_locked(fd, id));
 }
 
 /* The lock is on a description that only the anchor refers to, so it ends with the address space.

@@ -48,6 +48,12 @@ int cw_object_create(struct cw_object *object, size_t size);
 int cw_object_publish(struct cw_object *object);
 int cw_object_open(struct cw_object *object);
 
+/*
+ * While opening: -EUCLEAN if a lock in the object names a member that cannot have taken it. Unlike
+ * a dead one, such a member would be waited for.
+ */
+int cw_object_check_lock(const struct cw_object *object, const uint64_t *word);
+
 /* Let go of the context, and keep the handle. */
 void cw_object_drop(struct cw_object *object);
 void cw_object_free(struct cw_object *object);

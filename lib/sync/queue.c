@@ -142,13 +142,25 @@ static void drop_roles(cow_queue *queue)
 	queue->role_holds[CW_PRODUCING] = queue->role_holds[CW_CONSUMING] = 0;
 }
 
+/* A ring that is too small for its locks is left to check_ring(). */
+static int check_locks(const cow_queue *queue)
+{
+	int err = 0;
+
+	for (int role = 0; role < CW_ROLES && !err; role++)
+		if (queue->object.size >= sizeof(struct cw_ring))
+			err = cw_object_check_lock(&queue->object,
+						   &cw_ring_of(queue)->sides[role].lock);
+	return err;
+}
+
 /* A new queue gets its roles before its name, so that a failure leaves nothing behind. */
 static int open_or_create(cow_queue *queue, uint32_t capacity, unsigned roles)
 {
 	for (;;) {
 		int err = cw_object_open(&queue->object);
 
-		if (!err)
+		if (!err && !(err = check_locks(queue)))
 			return take_roles(queue, roles);
 		if (err != -ENOENT || !capacity || (err = create(queue, capacity)) ||
 		    (err = take_roles(queue, roles)))

@@ -64,6 +64,24 @@ int cow_pending_create(cow_region *region, const char *name, const cow_pending_l
 	return err ? err : finish(set, create(set, layout), name, out);
 }
 
+static int check_locks(const cow_pending *set)
+{
+	int err = 0;
+
+	for (uint32_t index = 0; index < set->place_count; index++) {
+		const struct cw_place *place = &set->places[index];
+
+		if (place->stretch.kind != CW_NODE_CLAIMABLE)
+			continue;
+		for (uint32_t node = 0; node < place->stretch.nodes && !err; node++) {
+			const struct cw_claims *claims = cw_cell_at(place, place->first + node);
+
+			err = cw_object_check_lock(&set->object, &claims->lock);
+		}
+	}
+	return err;
+}
+
 int cow_pending_open(cow_region *region, const char *name, cow_pending **out)
 {
 	cow_pending *set;
@@ -72,7 +90,9 @@ int cow_pending_open(cow_region *region, const char *name, cow_pending **out)
 	if (err)
 		return err;
 	err = cw_object_open(&set->object);
-	return finish(set, err ? err : cw_nodes_find(set), NULL, out);
+	if (!err)
+		err = cw_nodes_find(set);
+	return finish(set, err ? err : check_locks(set), NULL, out);
 }
 
 /* No cell's word is torn. A context's bytes end on no finer border than this. */

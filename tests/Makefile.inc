@@ -16,6 +16,8 @@ include tests/reliability/Makefile.inc
 include tests/tensor/Makefile.inc
 include tests/tool/Makefile.inc
 include tests/copy/Makefile.inc
+include tests/compat/Makefile.inc
+include tests/fuzz/Makefile.inc
 include tests/model/Makefile.inc
 include tests/sync/Makefile.inc
 include tests/python/Makefile.inc

@@ -1,0 +1,25 @@
+# SPDX-License-Identifier: LGPL-2.1-or-later
+sample_sources = tests/compat/sample.c tests/compat/sample.h \
+	tests/compat/scratch.c tests/compat/scratch.h
+EXTRA_DIST += tests/compat/region-v1.tar.gz
+
+check_PROGRAMS += tests/compat/kept
+TESTS += tests/compat/kept
+tests_compat_kept_SOURCES = tests/compat/kept.c tests/compat/scratch.c
+tests_compat_kept_CPPFLAGS = $(test_cppflags)
+tests_compat_kept_LDADD = $(test_libs)
+
+EXTRA_PROGRAMS += tests/compat/make_sample
+tests_compat_make_sample_SOURCES = tests/compat/make_sample.c tests/compat/sample.c
+tests_compat_make_sample_CPPFLAGS = $(test_cppflags)
+tests_compat_make_sample_LDADD = $(test_libs)
+
+# Write the kept region anew. A released format's is never replaced: a new one gets another name.
+SAMPLE = region-v1
+compat-sample: tests/compat/make_sample
+	folder=$$(mktemp -d /dev/shm/cowshm-XXXXXX) && trap 'rm -r $$folder' EXIT && \
+	tests/compat/make_sample $$folder/$(SAMPLE) && \
+	tar --sparse --hole-detection=raw --owner=0 --group=0 --numeric-owner -C $$folder \
+		-czf $(abs_srcdir)/tests/compat/$(SAMPLE).tar.gz $(SAMPLE)
+
+.PHONY: compat-sample

@@ -53,6 +53,7 @@ include lib/gpu/Makefile.inc
 include lib/python/Makefile.inc
 include lib/preload/Makefile.inc
 include tools/Makefile.inc
+include docs/man/Makefile.inc
 include tests/Makefile.inc
 
 check-threads:

@@ -44,3 +44,7 @@ cowshm_SOURCES = \
 	tools/values.c \
 	tools/values.h
 dist_doc_DATA += docs/tool.md
+
+# bash-completion loads it when it is first needed, by the name of the command.
+completiondir = $(datadir)/bash-completion/completions
+dist_completion_DATA = tools/cowshm.bash

@@ -40,8 +40,9 @@ static void print_help(void)
 	puts("\nA REGION is a plain name, for memory that goes with its last member, or a path "
 	     "such as\n"
 	     "/dev/shm/models, for memory that stays until it is removed.\n\n"
-	     "Exit status: 0 on success, 1 on failure, 2 for wrong usage; diff's is as in "
-	     "diff(1).\n"
+	     "Exit status: 0 on success, 1 on failure, 2 for wrong usage; diff, check and run\n"
+	     "have more in their help.\n\n"
+	     "To learn who holds a job's memory: cowshm ls REGION --sort memory\n"
 	     "Also: cowshm COMMAND --help, cowshm --version.");
 }
 

@@ -34,7 +34,7 @@ def test_any_bits_of_every_real_type_agree_with_numpy(tool):
     chance, arrays = np.random.default_rng(1), {}
     for dtype in map(np.dtype, TYPES):
         noise = np.frombuffer(chance.bytes(300 * 250 * dtype.itemsize), "u1")
-        arrays[f"a/{dtype}"] = (noise & 1 if dtype == bool else noise).view(dtype).reshape(300, 250)
+        arrays[f"a/{dtype}"] = (noise & 1 if dtype == "?" else noise).view(dtype).reshape(300, 250)
     save_file(arrays, "m.safetensors")
     tool("put", tool.region, "m.safetensors")
     for name, array in arrays.items():

@@ -1,5 +1,11 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
 pkginclude_HEADERS += include/cowshm/gpu.h include/cowshm/pin.h
+dist_doc_DATA += docs/gpu.md
+# For any folder to add to: what `make gpu-bundle` copies, and the programs among it that
+# `make check-gpu` and the bundle run. Paths are those of the build, or else of the source.
+gpu_bundle_files =
+gpu_bundle_checks =
+
 EXTRA_DIST += lib/gpu/kernels.cu
 core_sources += \
 	lib/gpu/box.c lib/gpu/box.h \

@@ -3,9 +3,18 @@ check_PROGRAMS += tests/gpu/host
 TESTS += tests/gpu/host
 tests_gpu_host_SOURCES = tests/gpu/host.c
 tests_gpu_host_LDADD = $(test_libs)
+EXTRA_DIST += tests/bench/gpu_peer.py tests/gpu/bundle tests/gpu/run
+benchmarks += bench-gpu
+.PHONY: check-gpu gpu-bundle
 
 if !CUDA
 tests_gpu_host_CPPFLAGS = $(test_cppflags) -DHAVE_CUDA=0
+
+bench-gpu:
+	@echo 'GPU: not measured: this build has no CUDA'
+
+check-gpu gpu-bundle:
+	@echo '$@ needs a build with CUDA: configure --with-cuda' >&2; false
 else
 tests_gpu_host_CPPFLAGS = $(test_cppflags) -DHAVE_CUDA=1
 
@@ -18,7 +27,8 @@ tests_gpu_libcuda_la_CFLAGS = $(AM_CFLAGS) -fno-strict-aliasing -ffp-contract=of
 tests_gpu_libcuda_la_LDFLAGS = $(AM_LDFLAGS) -shared -rpath /nowhere -version-info 1:0:0
 tests_gpu_libcuda_la_LIBADD = -lm
 
-gpu_tests = tests/gpu/device tests/gpu/threads
+# As a test, the benchmark rehearses against the stand-in.
+gpu_tests = tests/gpu/device tests/gpu/threads tests/bench/gpu
 check_PROGRAMS += $(gpu_tests)
 TESTS += $(gpu_tests)
 thread_tests += tests/gpu/threads
@@ -29,4 +39,23 @@ tests_gpu_device_LDADD = $(test_libs)
 tests_gpu_threads_SOURCES = tests/gpu/direct.c tests/gpu/threads.c
 tests_gpu_threads_CPPFLAGS = $(test_cppflags)
 tests_gpu_threads_LDADD = tests/libsupport.la
+tests_bench_gpu_SOURCES = tests/bench/gpu.c tests/gpu/direct.c
+tests_bench_gpu_LDADD = libcowshm.la
+EXTRA_tests_gpu_device_DEPENDENCIES = tests/gpu/libcuda.la
+EXTRA_tests_gpu_threads_DEPENDENCIES = tests/gpu/libcuda.la
+EXTRA_tests_bench_gpu_DEPENDENCIES = tests/gpu/libcuda.la
+
+gpu_bundle_files += tests/bench/gpu_peer.py
+gpu_bundle_checks += $(gpu_tests)
+gpu_environment = srcdir='$(abs_srcdir)' builddir='$(abs_builddir)' checks='$(gpu_bundle_checks)'
+
+bench-gpu: tests/bench/gpu
+	$(gpu_environment) PYTHON='$(PYTHON)' COWSHM_TEST_DRIVER=real tests/bench/gpu
+
+check-gpu: all $(gpu_bundle_checks)
+	$(gpu_environment) PYTHON='$(PYTHON)' $(srcdir)/tests/gpu/run
+
+gpu-bundle: all $(gpu_bundle_checks)
+	$(gpu_environment) $(srcdir)/tests/gpu/bundle cowshm-gpu $(gpu_bundle_checks) \
+		$(gpu_bundle_files) tests/gpu/.libs/libcuda.so.1
 endif

@@ -19,12 +19,17 @@ static _Noreturn void give_up(const char *what, const char *why)
 	abort();
 }
 
+bool t_gpu_is_real(void)
+{
+	return !strcmp(getenv("COWSHM_TEST_DRIVER") ?: "", "real");
+}
+
 /* Once a library of that name is loaded, cowshm's own dlopen() finds it. */
 void t_gpu_load(void)
 {
 	char path[PATH_MAX] = "libcuda.so.1";
 
-	if (strcmp(getenv("COWSHM_TEST_DRIVER") ?: "", "real") != 0)
+	if (!t_gpu_is_real())
 		snprintf(path, sizeof(path), "%s/tests/gpu/.libs/libcuda.so.1",
 			 getenv("builddir") ?: ".");
 	library = dlopen(path, RTLD_NOW);

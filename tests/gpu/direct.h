@@ -16,6 +16,8 @@ extern struct standin *standin;
 /* A stream of device 0, after t_gpu_start(). */
 extern struct cow_gpu_stream gpu;
 
+/* Whether the real driver is asked for. */
+bool t_gpu_is_real(void);
 /* Load the driver, without initializing it. */
 void t_gpu_load(void);
 /* Load it and make the stream. It leaves no context current. */

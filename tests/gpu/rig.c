@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 #include "gpu/rig.h"
 
+#include <signal.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -57,15 +58,25 @@ void t_rig_done(void)
 	COUNTED(pageable_async_copies, 0);
 }
 
+static void resume_late(int signal)
+{
+	(void)signal;
+	__atomic_add_fetch(resumed, 1, __ATOMIC_SEQ_CST);
+}
+
+/* A real driver may wait for the stream in calls that do not say so, such as an allocation. */
 void t_stall(const struct cow_gpu_stream *stream)
 {
+	signal(SIGALRM, resume_late);
+	alarm(standin ? 0 : 3);
 	OK(TRY_ON(stream->device, cuStreamWaitValue32, stream->handle, (CUdeviceptr)resumed,
 		  *resumed + 1, CU_STREAM_WAIT_VALUE_GEQ));
 }
 
 void t_resume(void)
 {
-	__atomic_add_fetch(resumed, 1, __ATOMIC_SEQ_CST);
+	alarm(0);
+	resume_late(0);
 }
 
 void *t_upload(cow_buf *buf, unsigned flags, cow_transfer **out)

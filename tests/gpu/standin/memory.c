@@ -401,6 +401,19 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstre
 	return submit_run(NULL, to, NULL, from, size, stream, true);
 }
 
+CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D *copy, CUstream stream)
+{
+#define END(side)                                                                   \
+	.side##XInBytes = copy->side##XInBytes, .side##Y = copy->side##Y,           \
+	.side##MemoryType = copy->side##MemoryType, .side##Host = copy->side##Host, \
+	.side##Device = copy->side##Device, .side##Pitch = copy->side##Pitch,       \
+	.side##Height = copy->Height
+	const CUDA_MEMCPY3D slice = { END(src), END(dst), .WidthInBytes = copy->WidthInBytes,
+				      .Height = copy->Height, .Depth = 1 };
+
+	return cuMemcpy3DAsync(&slice, stream);
+}
+
 CUresult cuMemcpy3DAsync(const CUDA_MEMCPY3D *copy, CUstream stream)
 {
 	ENTER(WORK);

@@ -21,8 +21,8 @@
 #define BLOCK blockIdx.x
 #define BLOCKS gridDim.x
 #define EACH_THREAD(t) for (uint32_t t = threadIdx.x, once = 1; once; once = 0, __syncthreads())
-/* A variable that each thread keeps from step to step is an array of this size, and this index. */
-#define PER_THREAD 1
+/* A variable that each thread keeps from step to step is an array, with this index. */
+#define PER_THREAD(type, name) type name[1]
 #define MINE(t) (0 * (t))
 /* Device memory, for one aligned access, and for accesses byte by byte. */
 #define GLOBAL(address, size) ((void *)(address))
@@ -264,7 +264,8 @@ INLINE void reduce(struct cw_tally *tallies, uint64_t to)
 	SHARED uint64_t failures[CW_THREADS];
 	SHARED struct cow_mismatch heads[CW_THREADS];
 	struct cw_tally *sum = (struct cw_tally *)GLOBAL(to, sizeof(*sum));
-	int taken[PER_THREAD], found;
+	PER_THREAD(int, taken);
+	int found;
 
 	EACH_THREAD(t) {
 		failures[t] = tallies[MINE(t)].failures;
@@ -312,6 +313,7 @@ SELDOM void judge(const struct cw_compare_argument *how, uint32_t item, struct c
 		struct cow_mismatch pair;
 
 		pair.index = at[2];
+		pair.error = 0;
 		pair.a = cw_value_at(GLOBAL_BYTES(at[0] + done, how->size), how->dtype);
 		pair.b = cw_value_at(GLOBAL_BYTES(at[1] + done, how->size), how->dtype);
 		if (cw_pair_fails(&pair.a, &pair.b, how->dtype, how->tolerance, how->flags,
@@ -390,7 +392,7 @@ INLINE void compare_groups(const struct cw_compare_argument *how, uint32_t first
 
 KERNEL(compare, compare)
 {
-	struct cw_tally tallies[PER_THREAD];
+	PER_THREAD(struct cw_tally, tallies);
 
 	EACH_THREAD(t) {
 		struct cw_tally *mine = &tallies[MINE(t)];
@@ -412,7 +414,7 @@ KERNEL(compare, compare)
 
 KERNEL(merge, merge)
 {
-	struct cw_tally tallies[PER_THREAD];
+	PER_THREAD(struct cw_tally, tallies);
 
 	EACH_THREAD(t) {
 		struct cw_tally *mine = &tallies[MINE(t)];

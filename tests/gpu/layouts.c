@@ -98,6 +98,7 @@ static void place(struct side *side, char *locked)
 	side->memory = side->tensor	    ? t_mutable(side->tensor) :
 		       side->home == LOCKED ? locked :
 					      malloc(side->size);
+	CHECK(side->memory);
 	memcpy(side->memory, side->image, side->size);
 }
 

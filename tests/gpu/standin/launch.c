@@ -25,10 +25,10 @@ static void *global(uint64_t address, size_t size)
 #define BLOCK block
 #define BLOCKS block_count
 /* In an order that changes from step to step, so that a step that depends on it goes wrong. */
-#define EACH_THREAD(t)                                                                       \
-	for (uint32_t turn = 0, mix = ++step * 157 % CW_THREADS, t = mix; turn < CW_THREADS; \
+#define EACH_THREAD(t)                                                                         \
+	for (uint32_t turn = 0, mix = ++step * 157 % CW_THREADS, (t) = mix; turn < CW_THREADS; \
 	     (t) = ++turn ^ mix)
-#define PER_THREAD CW_THREADS
+#define PER_THREAD(type, name) static type name[CW_THREADS]
 #define MINE(t) (t)
 #define GLOBAL(address, size) global(address, size)
 #define GLOBAL_BYTES(address, size) reach(address, size)

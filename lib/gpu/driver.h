@@ -12,22 +12,19 @@
 #include "os/util.h"
 
 /* cuda.h turns these names into those of the current ABI, such as cuMemHostRegister_v2. */
-#define CW_CUDA_CALLS(X)                                                                           \
-	X(cuCtxPopCurrent)                                                                         \
-	X(cuCtxPushCurrent) X(cuCtxSynchronize) X(cuDeviceGet) X(cuDeviceGetAttribute) X(          \
-		cuDeviceGetCount) X(cuDevicePrimaryCtxGetState) X(cuDevicePrimaryCtxRetain)        \
-		X(cuEventCreate) X(cuEventDestroy) X(cuEventQuery) X(cuEventRecord) X(             \
-			cuEventSynchronize) X(cuGetErrorName) X(cuInit) X(cuLaunchKernel)          \
-			X(cuMemAllocFromPoolAsync) X(cuMemFreeAsync) X(cuMemFreeHost) X(           \
-				cuMemHostAlloc) X(cuMemHostRegister) X(cuMemHostUnregister)        \
-				X(cuMemPoolCreate) X(cuMemPoolDestroy) X(cuMemPoolSetAttribute) X( \
-					cuMemPoolTrimTo) X(cuMemcpy3DAsync) X(cuMemcpyDtoDAsync)   \
-					X(cuMemcpyDtoHAsync) X(cuMemcpyHtoDAsync) X(               \
-						cuModuleGetFunction) X(cuModuleLoadData)           \
-						X(cuModuleUnload) X(cuPointerGetAttribute) X(      \
-							cuStreamIsCapturing)                       \
-							X(cuStreamSynchronize) X(                  \
-								cuThreadExchangeStreamCaptureMode)
+/* clang-format off */
+#define CW_CUDA_CALLS(X) \
+	X(cuCtxPopCurrent) X(cuCtxPushCurrent) X(cuCtxSynchronize) X(cuDeviceGet) \
+	X(cuDeviceGetAttribute) X(cuDeviceGetCount) X(cuDevicePrimaryCtxGetState) \
+	X(cuDevicePrimaryCtxRetain) X(cuEventCreate) X(cuEventDestroy) X(cuEventQuery) \
+	X(cuEventRecord) X(cuEventSynchronize) X(cuGetErrorName) X(cuInit) X(cuLaunchKernel) \
+	X(cuMemAllocFromPoolAsync) X(cuMemFreeAsync) X(cuMemFreeHost) X(cuMemHostAlloc) \
+	X(cuMemHostRegister) X(cuMemHostUnregister) X(cuMemPoolCreate) X(cuMemPoolDestroy) \
+	X(cuMemPoolSetAttribute) X(cuMemPoolTrimTo) X(cuMemcpy3DAsync) X(cuMemcpyDtoDAsync) \
+	X(cuMemcpyDtoHAsync) X(cuMemcpyHtoDAsync) X(cuModuleGetFunction) X(cuModuleLoadData) \
+	X(cuModuleUnload) X(cuPointerGetAttribute) X(cuStreamIsCapturing) X(cuStreamSynchronize) \
+	X(cuThreadExchangeStreamCaptureMode)
+/* clang-format on */
 
 #define CW_CUDA_FIELD(name) __typeof__(name) *(name);
 

@@ -17,11 +17,12 @@
 #define CW_WALK_MAX (UINT64_C(1) << 31)
 
 /* X(name, argument). The copying kernels come in the order of the size of the source's unit. */
-#define CW_KERNELS(X)                                                                     \
-	X(rows_1, move)                                                                   \
-	X(rows_2, move) X(rows_4, move) X(rows_8, move) X(rows_16, move) X(tiles_1, move) \
-		X(tiles_2, move) X(tiles_4, move) X(tiles_8, move) X(tiles_16, move)      \
-			X(compare, compare) X(merge, merge)
+/* clang-format off */
+#define CW_KERNELS(X) \
+	X(rows_1, move) X(rows_2, move) X(rows_4, move) X(rows_8, move) X(rows_16, move) \
+	X(tiles_1, move) X(tiles_2, move) X(tiles_4, move) X(tiles_8, move) X(tiles_16, move) \
+	X(compare, compare) X(merge, merge)
+/* clang-format on */
 
 struct cw_walk_dim {
 	uint32_t n, magic, shift; /* i / n is ((i * magic >> 32) + i) >> shift */

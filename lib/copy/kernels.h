@@ -139,6 +139,7 @@ struct cw_tuning {
 	int64_t flow_from; /* bytes, as are the rest */
 	int64_t stream_from;
 	int64_t share; /* the least that is worth waking a thread for */
+	int idle_ms;   /* after which a thread that has had no work ends */
 };
 
 extern struct cw_tuning cw_tuned;

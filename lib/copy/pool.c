@@ -9,6 +9,7 @@
  */
 #include "copy/pool.h"
 
+#include <fenv.h>
 #include <limits.h>
 #include <pthread.h>
 #include <signal.h>
@@ -30,6 +31,7 @@ struct job {
 	void *arg;
 	int64_t count, next;
 	int seats, taken;
+	fenv_t mode; /* the caller's: how to round, and whether to flush subnormals */
 };
 
 static struct {
@@ -125,33 +127,53 @@ static void join_job(void)
 			return;
 	} while (!cw_cas(&pool.gate, &gate, gate + 1));
 	seat = cw_add(&pool.job->taken, 1);
-	if (seat < pool.job->seats)
+	if (seat < pool.job->seats) {
+		fesetenv(&pool.job->mode);
 		work(pool.job, seat);
+	}
 	if (!cw_sub(&pool.gate, 1))
 		cw_os_futex_wake(&pool.gate, 1);
 }
 
+static bool await_call(uint32_t calls)
+{
+	uint64_t deadline = cw_os_deadline(cw_tuning()->idle_ms);
+
+	while (cw_load(&pool.calls) == calls)
+		if (cw_os_futex_wait(&pool.calls, calls, UINT_MAX, deadline) == -ETIMEDOUT)
+			return false;
+	return true;
+}
+
+/* An idle helper ends, or it would keep alive a process whose own threads all have. */
 static void *help(void *unused)
 {
-	pthread_setname_np(pthread_self(), "cowshm-copy");
-	for (;;) {
-		uint32_t calls = cw_acquire(&pool.calls);
+	uint32_t calls;
 
+	pthread_setname_np(pthread_self(), "cowshm-copy");
+	do {
+		calls = cw_acquire(&pool.calls);
 		join_job();
-		cw_os_futex_wait(&pool.calls, calls, UINT_MAX, UINT64_MAX);
-	}
+	} while (await_call(calls));
+	cw_sub(&pool.helpers, 1);
 	return unused;
 }
 
 static void start_helpers(int count)
 {
-	sigset_t all, before;
+	/* Blocked, these would kill the process without running the program's handler. */
+	static const int faults[] = { SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS };
+	sigset_t blocked, before;
 	pthread_t thread;
 
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &before);
-	for (; pool.helpers < count && !pthread_create(&thread, NULL, help, NULL); pool.helpers++)
+	sigfillset(&blocked);
+	for (size_t i = 0; i < CW_COUNT(faults); i++)
+		sigdelset(&blocked, faults[i]);
+	pthread_sigmask(SIG_SETMASK, &blocked, &before);
+	for (; count && !pthread_create(&thread, NULL, help, NULL); count--) {
 		pthread_detach(thread);
+		cw_add(&pool.helpers, 1);
+	}
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
@@ -164,7 +186,7 @@ static bool take_pool(void)
 		return false;
 	if (pool.owner != process) {
 		pool.owner = process;
-		pool.helpers = 0;
+		cw_store(&pool.helpers, 0);
 		cw_store(&pool.gate, 0);
 	}
 	return true;
@@ -188,19 +210,21 @@ static void await_helpers(void)
 void cw_pool_run(cw_task *task, void *arg, int64_t count, int seats)
 {
 	struct job job = { .task = task, .arg = arg, .count = count, .seats = MIN(seats, count) };
-	int saved;
+	int saved, missing;
 
 	if (job.seats < 2 || !take_pool()) {
 		task(arg, 0, 0, count);
 		return;
 	}
 	saved = errno;
+	fegetenv(&job.mode);
 	pool.job = &job;
 	cw_release(&pool.gate, GATE_OPEN);
 	cw_add(&pool.calls, 1);
 	cw_os_futex_wake(&pool.calls, job.seats - 1);
-	if (pool.helpers < job.seats - 1)
-		start_helpers(job.seats - 1);
+	missing = job.seats - 1 - cw_load(&pool.helpers);
+	if (missing > 0)
+		start_helpers(missing);
 	work(&job, 0);
 	await_helpers();
 	pool.job = NULL;

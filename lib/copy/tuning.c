@@ -11,6 +11,7 @@ struct cw_tuning cw_tuned = {
 	.plan_from = 384,
 	.flow_from = 1 << 20,
 	.share = 512 << 10,
+	.idle_ms = 1000,
 };
 
 const struct cw_kernels *cw_kernels_usable(int nth)

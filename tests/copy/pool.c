@@ -2,12 +2,15 @@
 /* The thread pool: when it starts, how it rests, and that callers and forks do not disturb it. */
 #include <cowshm.h>
 #include <dirent.h>
+#include <fenv.h>
+#include <limits.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -103,6 +106,7 @@ static void helpers_start_at_first_need_and_sleep_with_signals_blocked(void)
 	transpose_and_compare(0);
 	CHECK(find_helpers().count == 0);
 	cw_tuned.share = 4096;
+	cw_tuned.idle_ms = INT_MAX;
 	cw_tuned.flow_from = cw_tuned.stream_from = 0;
 	transpose_and_compare(1);
 	await_sleeping_helpers(2);
@@ -142,9 +146,10 @@ static void *occupy_pool(void *unused)
 	return unused;
 }
 
-static void child_starts_helpers_of_its_own(void)
+static void in_child(void (*run)(void))
 {
 #if defined(__SANITIZE_THREAD__) || __has_feature(thread_sanitizer)
+	(void)run;
 	puts("fork is skipped: ThreadSanitizer cannot start threads in a child of several");
 #else
 	pid_t child = fork();
@@ -152,12 +157,17 @@ static void child_starts_helpers_of_its_own(void)
 
 	if (!child) {
 		alarm(60);
-		transpose_and_compare(2);
-		await_sleeping_helpers(2);
+		run();
 		_exit(0);
 	}
 	CHECK(waitpid(child, &status, 0) == child && status == 0);
 #endif
+}
+
+static void child_starts_helpers_of_its_own(void)
+{
+	transpose_and_compare(2);
+	await_sleeping_helpers(2);
 }
 
 static void busy_pool_holds_up_neither_callers_nor_children(void)
@@ -168,9 +178,81 @@ static void busy_pool_holds_up_neither_callers_nor_children(void)
 	while (cw_acquire(&stalled) < 3)
 		usleep(1000);
 	transpose_and_compare(3);
-	child_starts_helpers_of_its_own();
+	in_child(child_starts_helpers_of_its_own);
 	cw_release(&resume, 1);
 	CHECK(!pthread_join(occupant, NULL));
+}
+
+struct errand {
+	void (*run)(void);
+	int done;
+};
+
+static void run_unless_caller(void *arg, int seat, int64_t first, int64_t end)
+{
+	struct errand *errand = arg;
+
+	(void)first, (void)end;
+	if (seat) {
+		errand->run();
+		cw_release(&errand->done, 1);
+	}
+	while (!cw_acquire(&errand->done))
+		usleep(1000);
+}
+
+static void on_helper(void (*run)(void))
+{
+	cw_pool_run(run_unless_caller, &(struct errand){ run, 0 }, 2, 2);
+}
+
+static int rounding;
+
+static void note_rounding(void)
+{
+	rounding = fegetround();
+}
+
+static void helpers_calculate_in_the_mode_of_each_caller(void)
+{
+	CHECK(!fesetround(FE_UPWARD));
+	on_helper(note_rounding);
+	CHECK(!fesetround(FE_TONEAREST) && rounding == FE_UPWARD);
+	on_helper(note_rounding);
+	CHECK(rounding == FE_TONEAREST);
+}
+
+static char *barred;
+
+static void lift_bar(int number)
+{
+	(void)number;
+	mprotect(barred, CW_PAGE, PROT_READ | PROT_WRITE);
+}
+
+static void write_barred(void)
+{
+	*barred = 1;
+}
+
+static void fault_on_a_helper_reaches_the_program_s_handler(void)
+{
+	barred = mmap(NULL, CW_PAGE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	CHECK(barred != MAP_FAILED);
+	CHECK(!sigaction(SIGSEGV, &(struct sigaction){ .sa_handler = lift_bar }, NULL));
+	on_helper(write_barred);
+	CHECK(*barred == 1);
+}
+
+/* Or they would keep a process alive, and deaf, after its own threads have all ended. */
+static void idle_helpers_end_and_others_start_at_need(void)
+{
+	cw_tuned.idle_ms = 1;
+	for (int round = 0; round < 2; round++) {
+		on_helper(note_rounding);
+		while (find_helpers().count)
+			usleep(1000);
+	}
 }
 
 int main(void)
@@ -184,5 +266,8 @@ int main(void)
 	helpers_start_at_first_need_and_sleep_with_signals_blocked();
 	callers_may_run_at_once();
 	busy_pool_holds_up_neither_callers_nor_children();
+	helpers_calculate_in_the_mode_of_each_caller();
+	in_child(fault_on_a_helper_reaches_the_program_s_handler);
+	in_child(idle_helpers_end_and_others_start_at_need);
 	return 0;
 }

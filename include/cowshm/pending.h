@@ -170,7 +170,8 @@ COW_API int cow_pending_complete(cow_pending *set, cow_node node);
  * cow_pending_wait() - Wait until a node is in @state or a later one.
  * @timeout_ms: 0 only checks; < 0 is for ever.
  *
- * The death of a claimer is noticed within 100 ms.
+ * A wait for COW_NODE_READY counts the input of a dead claimer within 100 ms. A wait for a later
+ * state does not, so that became_ready goes to a caller that can start the node.
  *
  * Return: 0, -ETIMEDOUT, or -EINTR on a signal.
  */
@@ -208,7 +209,8 @@ COW_API int cow_pending_deliver(cow_pending *set, cow_node node, uint32_t input,
 /**
  * cow_pending_input() - Read one input of a claimable node, to learn which parts to redo or skip.
  *
- * A dead process's claim becomes COW_INPUT_DEAD in cow_pending_wait() or cow_pending_get().
+ * A dead process's claim becomes COW_INPUT_DEAD in cow_pending_get(), or in cow_pending_wait() for
+ * COW_NODE_READY.
  */
 COW_API int cow_pending_input(cow_pending *set, cow_node node, uint32_t input,
 			      enum cow_input_state *out);

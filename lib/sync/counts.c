@@ -216,7 +216,8 @@ int cow_pending_wait(cow_pending *set, cow_node node, enum cow_node_state state,
 		bool became_ready = counts.became_ready;
 		uint32_t armed;
 
-		counts = settled(set, node);
+		/* One that waits on past ready would keep became_ready from all who act on it. */
+		counts = state > COW_NODE_READY ? cw_node_read(set, node) : settled(set, node);
 		counts.became_ready |= became_ready;
 		if (counts.state >= state) {
 			if (out)

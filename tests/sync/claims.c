@@ -100,6 +100,15 @@ Test(claims, death_of_the_last_claimer_wakes_all_waiters_and_one_sees_it_first)
 	COUNTS_ARE(counts, 0, 1, COW_NODE_COMPLETED);
 }
 
+Test(claims, waiter_for_completion_leaves_became_ready_to_whoever_would_run_the_node)
+{
+	OK(cow_pending_set(set, 0, 1));
+	t_kill(start_claimer(0));
+	FAILS(cow_pending_wait(set, 0, COW_NODE_COMPLETED, 1, NULL), ETIMEDOUT, "completed");
+	OK(cow_pending_wait(set, 0, COW_NODE_READY, T_PATIENCE_MS, &counts));
+	CHECK(counts.became_ready);
+}
+
 Test(claims, claim_is_the_process_s_and_neither_a_handle_s_nor_a_child_s)
 {
 	cow_pending *second = t_pending(region, "counts");

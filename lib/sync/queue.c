@@ -310,7 +310,10 @@ int cow_queue_stat(cow_queue *queue, struct cow_queue_info *out)
 {
 	int err = out ? cw_object_check((struct cw_object *)queue) : nowhere();
 
-	return err ? err : report(&queue->object, out);
+	if (err)
+		return err;
+	cw_gate_enter();
+	return cw_end(report(&queue->object, out));
 }
 
 int cow_queue_inspect(cow_region *region, const char *name, struct cow_queue_info *out)

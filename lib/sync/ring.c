@@ -128,9 +128,12 @@ static void look_for_deaths(cow_queue *queue, enum cw_role role)
 	if (cw_load(&queue->looked_ms) == now_ms)
 		return;
 	cw_store(&queue->looked_ms, now_ms);
+	/* Reaping gives memory back, and a thread must not be cancelled halfway through that. */
+	cw_gate_enter();
 	if (role == CW_CONSUMING)
 		cw_queue_notice_producers(queue);
 	cw_ring_mend(queue);
+	cw_gate_exit();
 }
 
 static bool ended(cow_queue *queue)
@@ -228,8 +231,11 @@ static __attribute__((noinline)) int push_packed(cow_queue *queue, cow_buf *buf,
 			return cw_end(err);
 		done = append(queue, buf, cow_release, hold, tag);
 		cw_gate_exit();
-		if (!done && (err = await(queue, CW_PRODUCING, patience)))
+		if (!done && (err = await(queue, CW_PRODUCING, patience))) {
+			cw_gate_enter();
 			cw_drop(core_of(queue), hold);
+			cw_gate_exit();
+		}
 	}
 	return err;
 }

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /* The end of a stream, and queues whose users wait, fork, are signalled or die. */
 #include <criterion/criterion.h>
+#include <pthread.h>
 #include <signal.h>
 #include <sys/time.h>
 #include <unistd.h>
@@ -77,6 +78,40 @@ Test(stream, items_of_a_killed_producer_all_arrive_and_its_death_is_told)
 	for (int tag = 0; tag < 50; tag++)
 		t_expect_item(queue, tag);
 	expect_end(0, 1);
+	close_consumer();
+}
+
+static void *pop_or_report_while_cancelled(void *report)
+{
+	int err;
+
+	pthread_cancel(pthread_self());
+	err = report ? cow_queue_stat(queue, report) : t_try_pop(queue);
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, NULL);
+	EQUAL(err, report ? 0 : -EPIPE);
+	return NULL;
+}
+
+/* Giving a sparse buffer back takes a system call that is a cancellation point. */
+Test(stream, cancelled_thread_finishes_reaping_a_producer)
+{
+	struct cow_queue_info info;
+
+	for (int report = 0; report < 2; report++) {
+		pthread_t thread;
+		void *result;
+		pid_t pid;
+
+		IN_CHILD (pid) {
+			producer();
+			t_buffer(region, 4 * MIB, COW_SPARSE, 1);
+		}
+		t_join(pid);
+		OK(pthread_create(&thread, NULL, pop_or_report_while_cancelled,
+				  report ? &info : NULL));
+		OK(pthread_join(thread, &result));
+		CHECK(result != PTHREAD_CANCELED);
+	}
 	close_consumer();
 }
 

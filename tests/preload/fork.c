@@ -42,6 +42,7 @@ __attribute__((unused)) static void before_constructors(void)
 	pthread_atfork(library_prepare, library_resume, library_resume);
 }
 
+#ifndef SANITIZED
 __attribute__((used,
 	       section(".preinit_array"))) static void (*const first)(void) = before_constructors;
 #endif

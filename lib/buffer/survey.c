@@ -30,12 +30,15 @@ static bool is_object(const struct cw_context *context)
 	       context->kind == CW_COUNTS || (context->kind == CW_QUEUE && context->size);
 }
 
+static bool has_object(const cow_survey *s, uint64_t context)
+{
+	return kind_at(s, context) && is_object(&s->picture.contexts[context]) &&
+	       s->findings[context].entry;
+}
+
 static struct cw_surveyed_object *object_at(const cow_survey *s, uint64_t context)
 {
-	if (!kind_at(s, context) || !is_object(&s->picture.contexts[context]) ||
-	    !s->findings[context].entry)
-		return NULL;
-	return &s->objects[s->findings[context].entry - 1];
+	return has_object(s, context) ? &s->objects[s->findings[context].entry - 1] : NULL;
 }
 
 static struct cw_surveyed_name *name_at(const cow_survey *s, uint64_t context)
@@ -348,8 +351,8 @@ static int find_holders(cow_survey *s)
 	struct cw_surveyed_object *held;
 
 	for (uint32_t index = 1; index < top; index++)
-		if (holds[index].owner && (held = object_at(s, holds[index].context)))
-			held->first_holder++;
+		if (holds[index].owner && has_object(s, holds[index].context))
+			object_at(s, holds[index].context)->first_holder++;
 	for (size_t i = 0; i < s->info.objects; i++) {
 		uint32_t count = s->objects[i].first_holder;
 
@@ -359,11 +362,13 @@ static int find_holders(cow_survey *s)
 	s->holders = cw_os_calloc(total, sizeof(*s->holders));
 	if (!s->holders)
 		return -ENOMEM;
-	for (uint32_t index = 1; index < top; index++)
-		if (holds[index].owner && (held = object_at(s, holds[index].context)))
-			held->object.holders +=
-				trace(s, &holds[index],
-				      &s->holders[held->first_holder + held->object.holders]);
+	for (uint32_t index = 1; index < top; index++) {
+		if (!holds[index].owner || !has_object(s, holds[index].context))
+			continue;
+		held = object_at(s, holds[index].context);
+		held->object.holders += trace(
+			s, &holds[index], &s->holders[held->first_holder + held->object.holders]);
+	}
 	for (size_t i = 0; i < s->info.objects; i++)
 		merge_holders(&s->objects[i].object, &s->holders[s->objects[i].first_holder]);
 	return 0;

@@ -13,18 +13,14 @@ struct buffer {
 /* Mapped buffers to find by address: COW_SHARED ones, and other COW_PINNED ones. */
 static struct buffer *shared_buffers, *pinned_buffers;
 
+static void close_handle(void *buf)
+{
+	cow_release(buf);
+}
+
 PyObject *cw_buffer_new(int err, cow_buf *const *buf)
 {
-	struct object *self;
-
-	if (err)
-		return cw_raise(err);
-	self = cw_object_new(cw_buffer_type);
-	if (self)
-		self->handle = *buf;
-	else
-		cow_release(*buf);
-	return (PyObject *)self;
+	return err ? cw_raise(err) : cw_object_new(cw_buffer_type, *buf, close_handle);
 }
 
 void cw_buffer_forget(PyObject *self)
@@ -44,7 +40,7 @@ static void bequeath(struct buffer *buffer, cow_buf *buf)
 	struct buffer *heir;
 
 	PyErr_Fetch(&type, &value, &traceback);
-	heir = cw_object_new(cw_buffer_type);
+	heir = (struct buffer *)cw_object_new(cw_buffer_type, NULL, close_handle);
 	if (heir) {
 		heir->object.handle = buf;
 		heir->pin = buffer->pin;
@@ -69,7 +65,7 @@ static void buffer_dealloc(PyObject *self)
 		cow_pin_release(buffer->pin);
 		cow_release(buf);
 	}
-	cw_object_free(self);
+	cw_object_dealloc(self);
 }
 
 static int buffer_get(PyObject *self, Py_buffer *view, int flags)

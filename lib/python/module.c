@@ -88,15 +88,24 @@ int cw_wait(PyObject *seconds, int (*attempt)(void *arg, int timeout_ms), void *
 	}
 }
 
-void *cw_object_new(PyTypeObject *type)
+PyObject *cw_object_new(PyTypeObject *type, void *handle, void (*close)(void *handle))
 {
-	return PyType_GenericAlloc(type, 0);
+	struct object *self = (struct object *)PyType_GenericAlloc(type, 0);
+
+	if (self) {
+		self->handle = handle;
+		self->close = close;
+	} else {
+		close(handle);
+	}
+	return (PyObject *)self;
 }
 
-void cw_object_free(PyObject *self)
+void cw_object_dealloc(PyObject *self)
 {
 	PyObject *type = (PyObject *)Py_TYPE(self);
 
+	((struct object *)self)->close(cw_handle_of(self));
 	PyObject_Free(self);
 	Py_DECREF(type);
 }

@@ -34,6 +34,7 @@
 struct object {
 	PyObject base;
 	void *handle;
+	void (*close)(void *handle);
 };
 
 /* Extents or strides. The last place is for cutting elements into bytes. */
@@ -53,9 +54,9 @@ PyObject *cw_done(int err);
 /* Call @attempt without the GIL until it stops timing out, minding signals. @seconds may be None.
  */
 int cw_wait(PyObject *seconds, int (*attempt)(void *arg, int timeout_ms), void *arg);
-/* An object of @type, with no handle yet. */
-void *cw_object_new(PyTypeObject *type);
-void cw_object_free(PyObject *self);
+/* An object of @type that takes over @handle, also if this fails. */
+PyObject *cw_object_new(PyTypeObject *type, void *handle, void (*close)(void *handle));
+void cw_object_dealloc(PyObject *self);
 PyObject *cw_tuple(const int64_t *values, int count);
 /* Append @item, which may be NULL, and give up the reference to it. Gives 0 or -ECANCELED. */
 int cw_append(PyObject *list, PyObject *item);

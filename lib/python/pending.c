@@ -2,6 +2,11 @@
 /* _core.Pending: a handle on a set of pending counts, which is closed with the object. */
 #include "module.h"
 
+static void close_handle(void *set)
+{
+	cow_pending_close(set);
+}
+
 static int to_u32(PyObject *number, void *out)
 {
 	PyObject *index = PyNumber_Index(number);
@@ -42,7 +47,6 @@ static int create(cow_region *region, const char *name, PyObject *nodes, cow_pen
 static PyObject *pending_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
 {
 	PyObject *region, *from = Py_None;
-	struct object *self;
 	const char *name;
 	cow_pending *set;
 	int err;
@@ -55,20 +59,7 @@ static PyObject *pending_new(PyTypeObject *type, PyObject *args, PyObject *Py_UN
 		err = create(cw_handle_of(region), name, from, &set);
 	else
 		err = cow_pending_open(cw_handle_of(region), name, &set);
-	if (err)
-		return cw_raise(err);
-	self = cw_object_new(type);
-	if (self)
-		self->handle = set;
-	else
-		cow_pending_close(set);
-	return (PyObject *)self;
-}
-
-static void pending_dealloc(PyObject *self)
-{
-	cow_pending_close(cw_handle_of(self));
-	cw_object_free(self);
+	return err ? cw_raise(err) : cw_object_new(type, set, close_handle);
 }
 
 static Py_ssize_t pending_length(PyObject *self)
@@ -168,7 +159,7 @@ static PyMethodDef methods[] = {
 
 static PyType_Slot slots[] = {
 	{ Py_tp_new, pending_new },
-	{ Py_tp_dealloc, pending_dealloc },
+	{ Py_tp_dealloc, cw_object_dealloc },
 	{ Py_tp_methods, methods },
 	{ Py_sq_length, pending_length },
 	{ 0 },

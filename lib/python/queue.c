@@ -2,9 +2,13 @@
 /* _core.Queue: a handle on a queue, which is closed with the object. */
 #include "module.h"
 
+static void close_handle(void *queue)
+{
+	cow_queue_close(queue);
+}
+
 static PyObject *queue_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
 {
-	struct object *self;
 	cow_queue *queue;
 	PyObject *region;
 	const char *name;
@@ -16,20 +20,7 @@ static PyObject *queue_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUS
 			      &roles))
 		return NULL;
 	UNLOCKED(err = cow_queue_open(cw_handle_of(region), name, capacity, roles, &queue));
-	if (err)
-		return cw_raise(err);
-	self = cw_object_new(type);
-	if (self)
-		self->handle = queue;
-	else
-		cow_queue_close(queue);
-	return (PyObject *)self;
-}
-
-static void queue_dealloc(PyObject *self)
-{
-	cow_queue_close(cw_handle_of(self));
-	cw_object_free(self);
+	return err ? cw_raise(err) : cw_object_new(type, queue, close_handle);
 }
 
 struct transfer {
@@ -95,7 +86,7 @@ static PyMethodDef methods[] = {
 
 static PyType_Slot slots[] = {
 	{ Py_tp_new, queue_new },
-	{ Py_tp_dealloc, queue_dealloc },
+	{ Py_tp_dealloc, cw_object_dealloc },
 	{ Py_tp_methods, methods },
 	{ 0 },
 };

@@ -2,9 +2,13 @@
 /* _core.Region: one open of a region, which lasts as long as the object. */
 #include "module.h"
 
+static void close_handle(void *region)
+{
+	cow_region_close(region);
+}
+
 static PyObject *region_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
 {
-	struct object *self;
 	cow_region *region;
 	const char *name;
 	unsigned flags;
@@ -14,20 +18,7 @@ static PyObject *region_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNU
 	if (!PyArg_ParseTuple(args, "yO&I", &name, cw_to_size, &limit, &flags))
 		return NULL;
 	UNLOCKED(err = cow_region_open(name, limit, flags, &region));
-	if (err)
-		return cw_raise(err);
-	self = cw_object_new(type);
-	if (self)
-		self->handle = region;
-	else
-		cow_region_close(region);
-	return (PyObject *)self;
-}
-
-static void region_dealloc(PyObject *self)
-{
-	cow_region_close(cw_handle_of(self));
-	cw_object_free(self);
+	return err ? cw_raise(err) : cw_object_new(type, region, close_handle);
 }
 
 static PyObject *region_name(PyObject *self, void *Py_UNUSED(closure))
@@ -254,7 +245,7 @@ static PyGetSetDef attributes[] = { { "name", region_name }, { NULL } };
 
 static PyType_Slot slots[] = {
 	{ Py_tp_new, region_new },
-	{ Py_tp_dealloc, region_dealloc },
+	{ Py_tp_dealloc, cw_object_dealloc },
 	{ Py_tp_methods, methods },
 	{ Py_tp_getset, attributes },
 	{ 0 },

@@ -9,6 +9,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import cowshm
+
 MIB = 1 << 20
 PATIENCE = 120
 METHODS = ["fork", "spawn", "forkserver"]
@@ -64,6 +66,13 @@ def joined(*processes, status=0):
     for process in processes:
         process.join(PATIENCE)
         assert process.exitcode == status
+
+
+def through_a_name(x):
+    cowshm.publish("value", x)
+    value = cowshm.lookup("value")
+    cowshm.unpublish("value")
+    return value
 
 
 def die():

@@ -12,20 +12,13 @@ import threading
 import ml_dtypes
 import numpy as np
 import pytest
-from processes import MIB, joined, memory, started
+from processes import MIB, joined, memory, started, through_a_name
 
 import cowshm
 
 SIZES = [1, 100, 5000, 100_000, 3 * MIB]
 RECORD = np.dtype([("tag", "S3"), ("value", "f8"), ("pair", "i2", 2)])
 DTYPES = [*"?bhilqBHILQefdgFDG", ">i4", "M8[ms]", "m8[s]", "S5", "U3", RECORD, ml_dtypes.bfloat16]
-
-
-def through_a_name(x):
-    cowshm.publish("value", x)
-    value = cowshm.lookup("value")
-    cowshm.unpublish("value")
-    return value
 
 
 def through_a_queue(x):

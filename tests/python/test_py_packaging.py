@@ -25,6 +25,7 @@ paths = {line.split()[-1] for line in open("/proc/self/maps")}
 print(*sorted(path for path in paths if "libcowshm.so" in path or "liburcu-bp" in path))
 """
 
+QUICK = {"CFLAGS": "-O0", "NVCCFLAGS": "-arch=sm_90"}
 from_source = pytest.mark.skipif(
     not os.environ.get("COWSHM_TEST_FROM_SOURCE"),
     reason="it compiles the whole library again: set COWSHM_TEST_FROM_SOURCE=1",
@@ -122,7 +123,7 @@ def test_an_sdist_installs(tmp_path):
     build = [sys.executable, "-m", "hatchling", "build", "-t", "sdist", "-d", tmp_path]
     call(*build, cwd=SOURCE, env=os.environ | {"PYTHONPATH": str(tmp_path / "tools")})
     (sdist,) = tmp_path.glob("cowshm-*.tar.gz")
-    check_self_contained(install(sdist, tmp_path / "venv", CFLAGS="-O0"))
+    check_self_contained(install(sdist, tmp_path / "venv", **QUICK))
 
 
 @from_source
@@ -132,4 +133,4 @@ def test_a_git_url_installs(tmp_path):
     git = ["git", "-C", copy, "-c", "user.name=test", "-c", "user.email=test@localhost"]
     for command in (["init"], ["add", "-A"], ["commit", "-m", "Everything"]):
         call(*git, *command)
-    check_self_contained(install(f"git+{copy.as_uri()}", tmp_path / "venv", CFLAGS="-O0"))
+    check_self_contained(install(f"git+{copy.as_uri()}", tmp_path / "venv", **QUICK))

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
-from processes import MIB, fork, joined, run_python, started
+from processes import MIB, fork, joined, run_python, started, through_a_name
 from safetensors.torch import save_file
 from torch import nn
 from torch.utils.data import DataLoader, IterableDataset, TensorDataset, default_collate
@@ -43,13 +43,6 @@ def in_child(function, *args):
 
 def sent(x):
     return pickle.loads(ForkingPickler.dumps(x))
-
-
-def published(x):
-    cowshm.publish("tensors", x)
-    value = cowshm.lookup("tensors")
-    cowshm.unpublish("tensors")
-    return value
 
 
 def bits(tensor):
@@ -93,7 +86,7 @@ def check_tensors_survive(way):
     assert all(map(torch.equal, torch.load(file), got)) and file.tell() < 2 * base.nbytes
 
 
-@pytest.mark.parametrize("way", [cowshm.share, cowshm.clone, published])
+@pytest.mark.parametrize("way", [cowshm.share, cowshm.clone, through_a_name])
 def test_dtypes_views_parameters_and_ties_survive(way):
     check_tensors_survive(way)
     marked = nn.Parameter(torch.ones(2))

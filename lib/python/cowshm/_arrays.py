@@ -163,8 +163,10 @@ def build(form: Form, memory: Any, offset: int, storages: dict[int, Any] | None 
         tensor = torch.frombuffer(memory, dtype=dtype, count=count, offset=offset)
         tensor.as_strided_(shape, steps)
     else:
-        # In place, so that the result is not a view of anything.
-        tensor = torch.frombuffer(memory, dtype=dtype, count=count, offset=offset).resize_(shape)
+        tensor = torch.frombuffer(memory, dtype=dtype, count=count, offset=offset)
+        if len(shape) != 1:
+            # In place, so that the result is not a view of anything.
+            tensor.resize_(shape)
     if role & PARAMETER:
         return torch.nn.Parameter(tensor, requires_grad=bool(role & GRAD))
     return tensor.requires_grad_() if role & GRAD else tensor

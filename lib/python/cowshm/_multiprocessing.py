@@ -160,7 +160,7 @@ def _encode(value: Any, protocol: int | None) -> memoryview:
     packer = (Sender if _installed else _SharedOnly)(job.handle)
     file = packer.pack(value, protocol)
     if file is not None and not packer.places:
-        data = file.getbuffer()
+        data = memoryview(file.getvalue())
     else:
         data = memoryview(pickle.dumps(packer.message(file), 5))
     if isinstance(value, BaseProcess) and get_spawning_popen() is not None:

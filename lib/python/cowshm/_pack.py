@@ -7,11 +7,12 @@ that is no larger than its own elements.
 """
 
 import copyreg
+import functools
 import io
 import itertools
 import pickle
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -33,7 +34,7 @@ from ._arrays import (
 Block: TypeAlias = _core.Buffer | bytearray
 # The index of an array's block, its offset in there, whether others are there too, and its form.
 Place: TypeAlias = tuple[int, int, bool, Form]
-Reducers: TypeAlias = Mapping[type, Callable[[Any], Any]]
+Reducers: TypeAlias = dict[type, Callable[[Any], Any]]
 
 # Up to here the bytes are cheaper to carry along than a buffer is.
 INLINE_MAX = 1024
@@ -42,6 +43,7 @@ LAZY_MIN = 64 << 10
 # Arrays whose spans overlap are tested pair by pair for common elements only up to this many.
 PAIRWISE_MAX = 64
 ALIGNMENT = 16
+_SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 
 # Starts a bundle's bytes. The manifest after it is part of the shared format.
 _MAGIC = b"cowshm.py1\0"
@@ -126,8 +128,8 @@ class Packer:
         return bool(tensor.untyped_storage().nbytes() or not tensor.numel())
 
     def reducers(self) -> Reducers:
-        """For everything else."""
-        return copyreg.dispatch_table
+        """A new table, for everything else."""
+        return dict(copyreg.dispatch_table)
 
     def new_block(self, size: int, source: int = 0) -> Block:
         """A block of `size` bytes, filled from the address `source` unless that is 0."""
@@ -149,17 +151,15 @@ class Packer:
         if view is not None:
             self.places += self._place_group([view])
             return None
-        stock = self.reducers()
-        table = {**stock, **self.holders}
-        level = pickle.DEFAULT_PROTOCOL if protocol is None else protocol
-        level = pickle.HIGHEST_PROTOCOL if level < 0 else level
-
-        def reduce(x: Any) -> Any:
-            return self._reduce(x) or stock.get(type(x), lambda x: x.__reduce_ex__(level))(x)
-
-        table[np.ndarray] = table[_core.Buffer] = reduce
+        if type(value) in _SCALARS:
+            return io.BytesIO(pickle.dumps(value, protocol))
+        kinds: list[type] = [np.ndarray, _core.Buffer]
         if (torch := loaded_torch()) is not None:
-            table[torch.Tensor] = table[torch.nn.Parameter] = reduce
+            kinds += torch.Tensor, torch.nn.Parameter
+        table = self.reducers()
+        for kind in kinds:
+            table[kind] = functools.partial(self._reduce, table.get(kind), protocol)
+        table.update(self.holders)
         file = io.BytesIO()
         pickler = pickle.Pickler(file, protocol)
         pickler.dispatch_table = table
@@ -182,10 +182,13 @@ class Packer:
             return View(x)
         return View(x.detach().resolve_conj().resolve_neg().requires_grad_(x.requires_grad))
 
-    def _reduce(self, x: Any) -> tuple[Any, ...] | None:
+    def _reduce(self, stock: Callable[[Any], Any] | None, protocol: int | None, x: Any) -> Any:
         item = x.clone() if type(x) is _core.Buffer else self.view_of(x, attributes=True)
+        if item is None and stock:
+            return stock(x)
         if item is None:
-            return None
+            level = pickle.DEFAULT_PROTOCOL if protocol is None else protocol
+            return x.__reduce_ex__(pickle.HIGHEST_PROTOCOL if level < 0 else level)
         self._items.append(item)
         if self.keep_attributes and getattr(x, "__dict__", None):
             return _take, (len(self._items) - 1, vars(x))
@@ -230,11 +233,11 @@ class Packer:
         return [(self._add(block), view.address - start, False, view.form(view.strides))]
 
     def _place_several(self, group: list[View]) -> list[Place]:
-        # Rounding down keeps every array aligned, and stays within the page.
-        alignment = max(min(view.itemsize & -view.itemsize, ALIGNMENT) for view in group)
-        start = group[0].start & -alignment
-        size = max(view.end for view in group) - start
-        nbytes = sum(view.nbytes for view in group)
+        start, end = group[0].start, max(view.end for view in group)
+        # Rounding down keeps every array aligned. It stays in the page, if not in a shared buffer.
+        if _core.shared_at(start, end - start) is None:
+            start &= -max(min(view.itemsize & -view.itemsize, ALIGNMENT) for view in group)
+        size, nbytes = end - start, sum(view.nbytes for view in group)
         block = self.existing_block(start, size, nbytes)
         if block is None:
             if 2 * nbytes < size and _disjoint(group):

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
 EXTRA_DIST += \
 	tests/python/conftest.py \
+	tests/python/gpu-check \
 	tests/python/processes.py \
 	tests/python/test_py_arrays.py \
 	tests/python/test_py_copy.py \
@@ -12,6 +13,11 @@ EXTRA_DIST += \
 	tests/python/test_py_scenarios.py \
 	tests/python/test_py_sync.py \
 	tests/python/test_py_torch.py
+
+if HAVE_PYTHON
+gpu_bundle_files += python tests/python/test_py_cuda.py
+gpu_bundle_checks += tests/python/gpu-check
+endif
 
 EXTRA_DIST += tests/bench/python_package.py
 benchmarks += bench-python

@@ -270,6 +270,11 @@ struct cw_block *cw_block_new(size_t size, size_t alignment, unsigned wishes)
 	tidy_forked();
 	if (wishes & CW_WISH_ANONYMOUS) {
 		block = from_anonymous(used);
+	} else if (used - usable > used / 4) {
+		/* So much padding must never get memory, by a credit or by being reused. */
+		block = cw_descriptor_check() ? from_region(region, used, CW_WISH_GROWING) : NULL;
+		if (block)
+			block->sparse = true;
 	} else if ((block = take_warm(capacity))) {
 		collapse(block, used);
 		memset(block->start, 0, wishes & CW_WISH_ZERO ? used : 0);

@@ -124,22 +124,43 @@ static char *alike_until(const struct cw_block *block, char *from, const char *l
 	return from;
 }
 
-static int discard_alike(struct cw_block *block, char *at, size_t size)
+/* Unless it @may_wait for a fork, as libcowshm does, it only writes zeros. */
+static int discard_alike(struct cw_block *block, char *at, size_t size, bool may_wait)
 {
 	uint8_t traits = *trait_at(block, at);
-	int cancel_state, err;
+	int err = 0;
 
 	if (traits & PROTECTION && cw_next.mprotect(at, size, PROT_USUAL))
 		return -1;
-	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-	err = cow_discard(block->buf, at - block->start, size);
-	pthread_setcancelstate(cancel_state, NULL);
+	if (may_wait)
+		err = cow_discard(block->buf, at - block->start, size);
+	else
+		memset(at, 0, size);
 	if ((traits & PROTECTION &&
 	     cw_next.mprotect(at, size, (traits & PROTECTION) ^ PROT_USUAL)) ||
 	    (traits & NO_FORK && cw_next.madvise(at, size, MADV_DONTFORK)) ||
 	    (traits & NO_DUMP && cw_next.madvise(at, size, MADV_DONTDUMP)))
 		return -1;
 	return err ? fail(-err) : 0;
+}
+
+static int zero(struct cw_block *block, struct range part)
+{
+	bool entered = cw_section_enter();
+	int result = entered && !cede(block) ? fail(ENOMEM) : 0, error;
+
+	if (!result && !cw_acquire(&block->traits)) {
+		memset(part.from, 0, part.to - part.from);
+		return 0;
+	}
+	for (char *from = part.from, *to; !result && from < part.to; from = to) {
+		to = alike_until(block, from, part.to);
+		result = discard_alike(block, from, to - from, entered);
+	}
+	error = errno;
+	if (entered)
+		cw_section_leave();
+	return result ? fail(error) : 0;
 }
 
 static int discard(struct cw_block *block, struct range part, int advice)
@@ -150,15 +171,10 @@ static int discard(struct cw_block *block, struct range part, int advice)
 
 	if (locked && advice != MADV_DONTNEED_LOCKED)
 		return fail(EINVAL);
-	if (!cede(block))
-		return fail(ENOMEM);
-	for (char *from = part.from, *to; from < part.to; from = to) {
-		to = alike_until(block, from, part.to);
-		if (discard_alike(block, from, to - from))
-			return -1;
-	}
+	if (zero(block, part))
+		return -1;
 	if (advice == MADV_GUARD_INSTALL)
-		return cw_next.madvise(part.from, size, advice);
+		return !cede(block) ? fail(ENOMEM) : cw_next.madvise(part.from, size, advice);
 	return locked ? cw_next.mlock2(part.from, size, MLOCK_ONFAULT) : 0;
 }
 
@@ -176,8 +192,12 @@ static void wipe(struct cw_block *block)
 
 	for (char *from = block->start, *to; block->traits && from < end; from = to) {
 		to = alike_until(block, from, end);
-		if ((*trait_at(block, from) & (WIPE | NO_FORK)) == WIPE)
-			discard_alike(block, from, to - from);
+		/* Fill the hole, or later mappings in it would be taken for the block. */
+		if (*trait_at(block, from) & NO_FORK)
+			(void)mmap(from, to - from, PROT_NONE,
+				   MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0);
+		else if (*trait_at(block, from) & WIPE)
+			discard_alike(block, from, to - from, true);
 	}
 }
 
@@ -192,10 +212,10 @@ static int set_trait(struct cw_block *block, struct range part, int advice, uint
 	if (!cede(block))
 		return fail(ENOMEM);
 	/* The kernel wipes only anonymous memory. */
-	if (trait == WIPE)
-		cw_store(&any_wiped, true);
-	else if (cw_next.madvise(part.from, part.to - part.from, advice))
+	if (trait != WIPE && cw_next.madvise(part.from, part.to - part.from, advice))
 		return -1;
+	if (trait != NO_DUMP)
+		cw_store(&any_wiped, true);
 	note(part, trait, trait);
 	return 0;
 }
@@ -368,6 +388,8 @@ CW_INTERPOSE int mlockall(int flags)
 	result = lock_all(flags);
 	if (result)
 		cw_store(&cw_min_size, min_size);
+	else
+		cw_store(&cw_all_locked, true);
 	return result;
 }
 

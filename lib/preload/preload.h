@@ -89,6 +89,8 @@ static inline const struct cw_next *cw_after(void)
 /* Allocations from this size on are diverted. SIZE_MAX while none are. */
 extern size_t cw_min_size;
 extern size_t cw_warm_cap;
+/* mlockall() has succeeded, perhaps before the constructor. */
+extern bool cw_all_locked;
 
 /* Whether the code at @caller must not be given a block. */
 bool cw_exempt(const void *caller);

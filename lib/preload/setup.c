@@ -9,6 +9,7 @@
 #include <sys/auxv.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <ucontext.h>
 #include <unistd.h>
 
 #include "preload/preload.h"
@@ -19,6 +20,7 @@
 
 size_t cw_min_size = SIZE_MAX;
 size_t cw_warm_cap = WARM_DEFAULT;
+bool cw_all_locked;
 
 /* Copies, because programs clear their environment, or write their title over it. */
 static char *region_name, *tally_path;
@@ -111,11 +113,24 @@ static void open_region(void)
 		dprintf(STDERR_FILENO, "cowshm: %s\n", cow_last_error());
 }
 
+/* Opening takes over 20 KiB of stack, which a small thread or a coroutine does not have. */
+static void open_on_own_stack(void)
+{
+	static char stack[256 << 10];
+	static ucontext_t caller, opener;
+
+	getcontext(&opener);
+	opener.uc_stack = (stack_t){ .ss_sp = stack, .ss_size = sizeof(stack) };
+	opener.uc_link = &caller;
+	makecontext(&opener, open_region, 0);
+	swapcontext(&caller, &opener);
+}
+
 cow_region *cw_the_region(void)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
-	pthread_once(&once, open_region);
+	pthread_once(&once, open_on_own_stack);
 	return region;
 }
 
@@ -183,7 +198,7 @@ __attribute__((constructor)) static void start(void)
 	tally_path = variable(CW_TALLY_VARIABLE);
 	reporting = report && *report && strcmp(report, "0") != 0;
 	if (read_size("COWSHM_MIN_SIZE", CW_MIN_SIZE_LEAST, &min_size) &&
-	    read_size("COWSHM_WARM_SIZE", 0, &cw_warm_cap) && !cw_watch_forks())
+	    read_size("COWSHM_WARM_SIZE", 0, &cw_warm_cap) && !cw_all_locked && !cw_watch_forks())
 		cw_store(&cw_min_size, min_size);
 	errno = saved;
 }

@@ -149,6 +149,9 @@ static void *churn(void *arg)
 			pthread_mutex_lock(&library_lock);
 		CHECK(data = draw >> 41 & 1 ? malloc(size) : calloc(size, 1));
 		CHECK(draw >> 41 & 1 || p_zero(data, size));
+		/* One that fell back during a fork is not aligned. */
+		if (draw >> 43 & 1 && (uintptr_t)data % PAGE == 0)
+			CHECK(!madvise(data, MIB, MADV_DONTNEED) && p_zero(data, MIB));
 		t_fill(data, size, draw);
 		if (draw >> 42 & 1)
 			CHECK(data = realloc(data, 2 * size));

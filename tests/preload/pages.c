@@ -156,7 +156,7 @@ Test(pages, child_gets_no_dontfork_page_and_zeros_for_wipeonfork)
 	OK(madvise(data, MIB, MADV_DONTFORK));
 	OK(madvise(data, MIB, MADV_DONTNEED));
 	IN_CHILD (child)
-		REFUSED(msync(data + MIB - PAGE, PAGE, MS_ASYNC), ENOMEM);
+		CHECK(p_faults(data + MIB - PAGE) && !msync(data, MIB, MS_ASYNC));
 	t_join(child);
 	free(data);
 }

@@ -60,6 +60,19 @@ Test(policy, barely_touched_block_stays_so_when_it_is_moved)
 	free(data);
 }
 
+Test(policy, padding_for_a_large_alignment_costs_nothing)
+{
+	size_t before = resident();
+
+	for (int round = 0; round < 3; round++) {
+		char *data = aligned_alloc(64 * MIB, 2 * MIB);
+
+		t_fill(data, 2 * MIB, 1);
+		CHECK(resident() < before + 4 * MIB);
+		free(data);
+	}
+}
+
 Test(policy, huge_calloc_costs_nothing_to_read_and_is_copied_when_shared)
 {
 	size_t before = resident();

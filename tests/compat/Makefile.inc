@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
 sample_sources = tests/compat/sample.c tests/compat/sample.h \
 	tests/compat/scratch.c tests/compat/scratch.h
-EXTRA_DIST += tests/compat/region-v1.tar.gz
+EXTRA_DIST += tests/compat/region-v1.tar.gz tests/compat/test_compat_refusals.py
 
 check_PROGRAMS += tests/compat/kept
 TESTS += tests/compat/kept

@@ -22,7 +22,8 @@ PRELOAD = BUILD / ".libs/libcowshm-preload.so"
 ALLOCATE = [sys.executable, "-c", "print(len(b'x' * int('3000000')))"]
 
 pytestmark = pytest.mark.skipif(
-    "-fsanitize" in (BUILD / "Makefile").read_text(), reason="a sanitizer replaces malloc itself"
+    "\nSANITIZE = -f" in (BUILD / "Makefile").read_text(),
+    reason="a sanitizer replaces malloc itself",
 )
 
 

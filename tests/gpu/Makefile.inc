@@ -5,7 +5,11 @@ tests_gpu_host_SOURCES = tests/gpu/host.c
 tests_gpu_host_LDADD = $(test_libs)
 EXTRA_DIST += tests/bench/gpu_peer.py tests/gpu/bundle tests/gpu/run
 benchmarks += bench-gpu
-.PHONY: check-gpu gpu-bundle
+.PHONY: check-gpu gpu-bundle clean-gpu-bundle
+
+clean-gpu-bundle:
+	rm -rf cowshm-gpu
+clean-local: clean-gpu-bundle
 
 if !CUDA
 tests_gpu_host_CPPFLAGS = $(test_cppflags) -DHAVE_CUDA=0

@@ -8,8 +8,9 @@
  *
  * Every call that takes a stream may give: -ENODEV with the reason, if there is no CUDA in this
  * build, no driver, no such device, or this is a child forked after CUDA's first use; -EFAULT for
- * device memory that CUDA does not know; -ENOTSUP if the stream is being captured; -ENOMEM or -EIO
- * with the name of the CUDA error. After those two a destination may be partly written.
+ * device memory that CUDA does not know, or that a kernel on the stream's device needs and cannot
+ * reach; -ENOTSUP if the stream is being captured; -ENOMEM or -EIO with the name of the CUDA error.
+ * After those two a destination may be partly written.
  */
 #ifndef COWSHM_GPU_H
 #define COWSHM_GPU_H

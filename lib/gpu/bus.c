@@ -279,11 +279,11 @@ int cw_job_run(struct cw_job *job)
 
 	if (!box->ndim)
 		return 0;
+	job->plan = cw_plan_choose(order);
 	for (int side = 0; side < 2 && !err; side++)
 		if (order->memory == CW_NO_HOST || side != order->host)
-			err = cw_visit_check_range(cw_box_lowest(box, side),
-						   cw_box_span(box, side));
-	job->plan = cw_plan_choose(order);
+			err = cw_visit_check_range(cw_box_lowest(box, side), cw_box_span(box, side),
+						   job->plan.kernel);
 	if (err || (job->plan.kernel && (err = cw_visit_need_kernels(&job->visit))))
 		return err;
 	if (order->memory != CW_NO_HOST && job->plan.kernel)

@@ -221,8 +221,18 @@ int cw_visit_need_kernels(const struct cw_visit *visit)
 	return err;
 }
 
+/* The driver knows every device's memory, but a kernel reaches another's only with peer access. */
+static CUresult ask_reach(uint64_t address)
+{
+	CUdeviceptr seen;
+	CUresult result =
+		cw_cuda.cuPointerGetAttribute(&seen, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, address);
+
+	return result || seen == address ? result : CUDA_ERROR_INVALID_VALUE;
+}
+
 /* A kernel that strays would end the whole context, and with it the caller's other work. */
-int cw_visit_check_range(uint64_t lowest, uint64_t span)
+int cw_visit_check_range(uint64_t lowest, uint64_t span, bool by_kernel)
 {
 	for (int end = 0; end < 2; end++) {
 		uint64_t address = lowest + end * (span - 1);
@@ -235,6 +245,13 @@ int cw_visit_check_range(uint64_t lowest, uint64_t span)
 				       "the %s byte of a device array, %#" PRIx64
 				       ", is not in memory that CUDA knows",
 				       end ? "last" : "first", address);
+		if (!result && by_kernel &&
+		    (result = ask_reach(address)) == CUDA_ERROR_INVALID_VALUE)
+			return cw_fail(
+				EFAULT,
+				"the stream's device cannot reach the array at %#" PRIx64
+				": use a stream of the array's device, or enable peer access",
+				address);
 		if (result)
 			return cw_cuda_check("cuPointerGetAttribute", result);
 	}

@@ -94,8 +94,8 @@ int cw_visit_stream(struct cw_visit *visit, const struct cow_gpu_stream *stream)
 void cw_visit_end(struct cw_visit *visit);
 /* Load the kernels and make the pool for scratch, unless that is done. */
 int cw_visit_need_kernels(const struct cw_visit *visit);
-/* -EFAULT unless the driver knows both ends of this range. */
-int cw_visit_check_range(uint64_t lowest, uint64_t span);
+/* -EFAULT unless the driver knows both ends of this range, and @by_kernel can reach them. */
+int cw_visit_check_range(uint64_t lowest, uint64_t span, bool by_kernel);
 
 /* staging.c */
 

@@ -99,6 +99,41 @@ GPU_TEST(devices, second_device_shares_the_registration_and_leaves_the_current_c
 	cow_release(buf);
 }
 
+GPU_TEST(devices, kernel_is_refused_an_array_on_another_device_until_there_is_peer_access)
+{
+	struct cow_gpu_array near = { NULL, across, COW_UINT8, COW_ON_DEVICE }, far, turned;
+	struct cow_gpu_stream second;
+	struct cow_comparison result;
+	CUdeviceptr memory;
+	CUcontext peer;
+	cow_buf *buf;
+
+	if (cow_gpu_count() < 2)
+		cr_skip_test("there is only one GPU");
+	t_gpu_stream(&second, 1);
+	OK(TRY_ON(1, cuMemAlloc, &memory, 4096));
+	near.data = t_device_filled(4096, 1);
+	far = turned = t_bytes((void *)memory, COW_ON_DEVICE);
+	turned.strides = across;
+	OK(cow_tensor_alloc(region, COW_UINT8, square, 2, COW_PINNED, &buf));
+	FAILS(cow_gpu_upload(NULL, &turned, buf, 1, 0, NULL), EFAULT, "cannot reach");
+	FAILS(cow_gpu_download(&gpu, buf, &turned, 1, NULL), EFAULT, "cannot reach");
+	FAILS(cow_gpu_copy(&gpu, &far, &near, square, 2, 1, NULL), EFAULT, "cannot reach");
+	FAILS(cow_gpu_copy(&gpu, &near, &far, square, 2, 1, NULL), EFAULT, "cannot reach");
+	FAILS(cow_gpu_compare(&gpu, &near, &far, square, 2, 0, 0, &result), EFAULT, "peer access");
+	COUNTED(launches, 0);
+	/* DMA needs no peer access. */
+	OK(cow_gpu_upload(&gpu, &far, buf, 1, 0, NULL));
+	OK(TRY_ON(1, cuCtxGetCurrent, &peer));
+	if (!TRY_ON(0, cuCtxEnablePeerAccess, peer, 0)) {
+		OK(cow_gpu_copy(&gpu, &far, &near, square, 2, 1, NULL));
+		OK(cow_gpu_compare(&gpu, &near, &far, square, 2, 0, 0, &result));
+		EQUAL(result.failures, 0);
+	}
+	t_arrived(near.data, 4096, 1);
+	cow_release(buf);
+}
+
 /* One of each route that takes resources. Gives the first error. */
 static int use_everything(void *memory)
 {

@@ -185,6 +185,15 @@ CUresult cuCtxPopCurrent(CUcontext *context)
 	return CUDA_SUCCESS;
 }
 
+CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags)
+{
+	ENTER(CONTEXT);
+	if (flags || peer == current())
+		return CUDA_ERROR_INVALID_VALUE;
+	current()->peer = peer;
+	return CUDA_SUCCESS;
+}
+
 CUresult cuCtxGetCurrent(CUcontext *context)
 {
 	ENTER(INIT);

@@ -41,6 +41,7 @@ struct CUstream_st {
 
 struct CUctx_st {
 	int retained;
+	CUcontext peer; /* whose memory its kernels can reach too */
 	struct CUstream_st default_stream;
 };
 

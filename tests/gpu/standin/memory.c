@@ -108,6 +108,15 @@ CUresult cuPointerGetAttribute(void *data, CUpointer_attribute attribute, CUdevi
 
 	ENTER(INIT);
 	block = overlapping(address, 1);
+	if (block && attribute == CU_POINTER_ATTRIBUTE_DEVICE_POINTER) {
+		if (!current())
+			return CUDA_ERROR_INVALID_CONTEXT;
+		if (block->context && block->context != current() &&
+		    block->context != current()->peer)
+			return CUDA_ERROR_INVALID_VALUE;
+		*(CUdeviceptr *)data = address;
+		return CUDA_SUCCESS;
+	}
 	if (!block || attribute != CU_POINTER_ATTRIBUTE_MEMORY_TYPE)
 		return CUDA_ERROR_INVALID_VALUE;
 	*(unsigned *)data = block->kind > POOLED ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;

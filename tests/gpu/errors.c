@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /* Bad arguments, and a driver that fails. */
+#include <unistd.h>
+
 #include "gpu/rig.h"
 #include "os/testing.h"
 
@@ -212,16 +214,16 @@ Test(errors, every_failure_of_the_host_leaks_nothing)
 	CHECK(nth > 5);
 }
 
-GPU_TEST(errors, fault_of_the_context_is_reported_and_lets_go_of_the_buffers)
+STALL_TEST(errors, fault_of_the_context_is_reported_and_lets_go_of_the_buffers)
 {
+	struct cow_gpu_array to;
 	cow_transfer *transfer;
 	cow_buf *buf;
 
 	NEED_STANDIN("have a fault on request");
 	buf = t_buffer(region, MIB, COW_PINNED, 1);
-	t_stall(&gpu);
-	t_upload(buf, 0, &transfer);
-	t_upload(buf, 0, NULL);
+	to = t_bytes(t_stalled_upload(buf, 0, &transfer), COW_ON_DEVICE);
+	OK(cow_gpu_upload(&gpu, &to, buf, 1, 0, NULL));
 	__atomic_store_n(&standin->fault, CUDA_ERROR_ILLEGAL_ADDRESS, __ATOMIC_RELAXED);
 	FAILS(cow_transfer_wait(transfer, -1), EIO, "CUDA_ERROR_ILLEGAL_ADDRESS");
 	FAILS(cow_gpu_hold(&gpu, buf, NULL), EIO, "CUDA_ERROR_ILLEGAL_ADDRESS");
@@ -236,4 +238,13 @@ Test(errors, driver_that_does_not_start_gives_enodev_with_its_error)
 	standin->init_result = CUDA_ERROR_NO_DEVICE;
 	for (int again = 0; again < 2; again++)
 		FAILS(cow_gpu_count(), ENODEV, "cuInit: CUDA_ERROR_NO_DEVICE");
+}
+
+GPU_TEST(rig, watchdog_ends_a_wait_for_the_stalled_stream)
+{
+	t_stall(&gpu);
+	CHECK(alarm(1) > 0);
+	DRIVER(cuStreamSynchronize, gpu.handle);
+	CHECK(t_stall_overran);
+	t_stall_overran = 0;
 }

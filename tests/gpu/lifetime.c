@@ -15,14 +15,13 @@ static cow_pin *pin_of(const cow_buf *buf)
 	return pin;
 }
 
-GPU_TEST(lifetime, releasing_straight_after_the_call_does_not_change_what_arrives)
+STALL_TEST(lifetime, releasing_straight_after_the_call_does_not_change_what_arrives)
 {
 	cow_buf *buf = t_buffer(region, SIZE, COW_PINNED, 1);
 	cow_transfer *transfer;
 	void *device;
 
-	t_stall(&gpu);
-	device = t_upload(buf, 0, &transfer);
+	device = t_stalled_upload(buf, 0, &transfer);
 	cow_release(buf);
 	cow_release(t_buffer(region, SIZE, COW_PINNED, 2));
 	FAILS(cow_transfer_wait(transfer, 0), ETIMEDOUT, "not ended");
@@ -35,7 +34,7 @@ GPU_TEST(lifetime, releasing_straight_after_the_call_does_not_change_what_arrive
 	t_arrived(device, SIZE, 1);
 }
 
-GPU_TEST(lifetime, writing_straight_after_the_call_does_not_change_what_arrives)
+STALL_TEST(lifetime, writing_straight_after_the_call_does_not_change_what_arrives)
 {
 	for (unsigned i = 0; i < 4 * 8; i++) {
 		bool mapped = i & 4, pinned = i & 8, cloned = i & 16;
@@ -46,8 +45,7 @@ GPU_TEST(lifetime, writing_straight_after_the_call_does_not_change_what_arrives)
 		cow_transfer *transfer;
 		void *device;
 
-		t_stall(&gpu);
-		device = t_upload(buf, 0, &transfer);
+		device = t_stalled_upload(buf, 0, &transfer);
 		t_fill(map ?: t_mutable(buf), SIZE, 99);
 		t_resume();
 		t_finish(transfer, "host to device");
@@ -88,15 +86,14 @@ GPU_TEST(lifetime, after_the_wait_a_sole_holder_writes_in_place_again)
 	cow_release(buf);
 }
 
-GPU_TEST(lifetime, unchanging_buffer_without_copy_on_write_goes_with_no_host_copy)
+STALL_TEST(lifetime, unchanging_buffer_without_copy_on_write_goes_with_no_host_copy)
 {
 	for (int shared = 0; shared < 2; shared++) {
 		cow_buf *buf = t_buffer(region, SIZE, COW_PINNED | (shared ? COW_SHARED : 0), 1);
 		void *device;
 
 		t_map(buf);
-		t_stall(&gpu);
-		device = t_upload(buf, COW_GPU_UNCHANGING, NULL);
+		device = t_stalled_upload(buf, COW_GPU_UNCHANGING, NULL);
 		CHECK(!cow_is_lazy(buf));
 		cow_release(buf);
 		cow_release(t_buffer(region, SIZE, COW_PINNED, 2));
@@ -107,7 +104,7 @@ GPU_TEST(lifetime, unchanging_buffer_without_copy_on_write_goes_with_no_host_cop
 	EQUAL(t_stat(region, COW_STAT_COPIED), 0);
 }
 
-GPU_TEST(lifetime, buffers_of_forgotten_transfers_come_back_with_no_further_call)
+STALL_TEST(lifetime, buffers_of_forgotten_transfers_come_back_with_no_further_call)
 {
 	struct cow_gpu_stream other;
 	struct cow_gpu_array to = t_bytes(t_device_alloc(SIZE), COW_ON_DEVICE);
@@ -117,8 +114,7 @@ GPU_TEST(lifetime, buffers_of_forgotten_transfers_come_back_with_no_further_call
 	void *device;
 
 	t_gpu_stream(&other, 0);
-	t_stall(&gpu);
-	device = t_upload(stuck, 0, &transfer);
+	device = t_stalled_upload(stuck, 0, &transfer);
 	cow_transfer_release(transfer);
 	OK(cow_gpu_upload(&other, &to, free, 1, 0, NULL));
 	DRIVER(cuStreamDestroy, other.handle);
@@ -131,7 +127,7 @@ GPU_TEST(lifetime, buffers_of_forgotten_transfers_come_back_with_no_further_call
 	t_arrived(to.data, SIZE, 2);
 }
 
-GPU_TEST(lifetime, hold_keeps_a_buffer_for_a_copy_that_other_code_queued)
+STALL_TEST(lifetime, hold_keeps_a_buffer_for_a_copy_that_other_code_queued)
 {
 	const struct cow_gpu_stream all = { 0, COW_GPU_ALL_STREAMS };
 
@@ -177,7 +173,7 @@ GPU_TEST(lifetime, download_is_not_seen_by_other_holders)
 	t_device_free(from.data);
 }
 
-GPU_TEST(lifetime, download_into_a_released_buffer_does_not_reach_the_next_one)
+STALL_TEST(lifetime, download_into_a_released_buffer_does_not_reach_the_next_one)
 {
 	struct cow_gpu_array from = t_bytes(t_device_filled(SIZE, 2), COW_ON_DEVICE);
 	cow_buf *buf = t_buffer(region, SIZE, COW_PINNED, 1);
@@ -230,7 +226,7 @@ GPU_TEST(lifetime, lazy_mapped_clone_goes_through_the_window_and_gets_no_private
 	cow_release(buf);
 }
 
-GPU_TEST(lifetime, clean_pages_go_by_dma_and_dirty_ones_through_staging)
+STALL_TEST(lifetime, clean_pages_go_by_dma_and_dirty_ones_through_staging)
 {
 	const size_t size = 8 * MIB;
 	cow_buf *buf = t_buffer(region, size, 0, 1), *clone = t_clone(buf);
@@ -242,8 +238,7 @@ GPU_TEST(lifetime, clean_pages_go_by_dma_and_dirty_ones_through_staging)
 	for (size_t at = 5; at < size; at += MIB)
 		map[at] ^= 1;
 	memcpy(wanted, map, size);
-	t_stall(&gpu);
-	device = t_upload(clone, 0, &transfer);
+	device = t_stalled_upload(clone, 0, &transfer);
 	memset(map, 0, size);
 	cow_release(t_clone(clone));
 	t_resume();
@@ -306,7 +301,7 @@ GPU_TEST(lifetime, borrowed_and_small_mapped_buffers_are_staged)
 	}
 }
 
-GPU_TEST(lifetime, forked_child_inherits_no_transfer_and_never_calls_the_driver)
+STALL_TEST(lifetime, forked_child_inherits_no_transfer_and_never_calls_the_driver)
 {
 	cow_buf *buf = t_buffer(region, SIZE, COW_PINNED, 1),
 		*kept = t_buffer(region, SIZE, COW_PINNED, 2);

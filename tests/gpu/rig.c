@@ -1,11 +1,15 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 #include "gpu/rig.h"
 
-#include <signal.h>
 #include <stdio.h>
 #include <unistd.h>
 
+#include "gpu/driver.h"
+
+#define STALL_SECONDS 20
+
 cow_region *region;
+volatile sig_atomic_t t_stall_overran;
 
 static uint32_t *resumed;
 
@@ -44,6 +48,8 @@ void t_rig_done(void)
 {
 	CUcontext context;
 
+	CHECK(!t_stall_overran);
+	COUNTED(taken_behind_stall, 0);
 	OK(BARE(cuCtxGetCurrent)(&context));
 	CHECK(!context);
 	TRY_ON(0, cuStreamSynchronize, gpu.handle);
@@ -58,17 +64,39 @@ void t_rig_done(void)
 	COUNTED(pageable_async_copies, 0);
 }
 
-static void resume_late(int signal)
+void t_warm(void)
 {
+	struct cw_slot *slots[CW_SMALL_SLOTS + 2];
+	struct cw_visit visit;
+	cow_buf *buf;
+	cow_pin *pin;
+
+	OK(cow_alloc(region, 24 * MIB, COW_PINNED, &buf));
+	OK(cow_pin_gpu(buf, 0, &pin));
+	cow_pin_release(pin);
+	cow_release(buf);
+	OK(cw_visit_stream(&visit, &gpu));
+	for (size_t i = 0; i < CW_COUNT(slots); i++)
+		OK(cw_slot_take(&visit, i < CW_SMALL_SLOTS ? 1 : CW_SLOT_SIZE, true, &slots[i]));
+	for (size_t i = 0; i < CW_COUNT(slots); i++)
+		cw_slot_give(&visit, slots[i]);
+	cw_visit_end(&visit);
+}
+
+static void give_up_stall(int signal)
+{
+	static const char reason[] = "watchdog: a call waited for the stalled stream\n";
+
 	(void)signal;
+	t_stall_overran = 1;
+	(void)!write(STDERR_FILENO, reason, sizeof(reason) - 1);
 	__atomic_add_fetch(resumed, 1, __ATOMIC_SEQ_CST);
 }
 
-/* A real driver may wait for the stream in calls that do not say so, such as an allocation. */
 void t_stall(const struct cow_gpu_stream *stream)
 {
-	signal(SIGALRM, resume_late);
-	alarm(standin ? 0 : 3);
+	signal(SIGALRM, give_up_stall);
+	alarm(STALL_SECONDS);
 	OK(TRY_ON(stream->device, cuStreamWaitValue32, stream->handle, (CUdeviceptr)resumed,
 		  *resumed + 1, CU_STREAM_WAIT_VALUE_GEQ));
 }
@@ -76,15 +104,27 @@ void t_stall(const struct cow_gpu_stream *stream)
 void t_resume(void)
 {
 	alarm(0);
-	resume_late(0);
+	__atomic_add_fetch(resumed, 1, __ATOMIC_SEQ_CST);
+}
+
+static void *upload(cow_buf *buf, unsigned flags, bool stall, cow_transfer **out)
+{
+	struct cow_gpu_array to = t_bytes(t_device_alloc(cow_size(buf)), COW_ON_DEVICE);
+
+	if (stall)
+		t_stall(&gpu);
+	OK(cow_gpu_upload(&gpu, &to, buf, 1, flags, out));
+	return to.data;
 }
 
 void *t_upload(cow_buf *buf, unsigned flags, cow_transfer **out)
 {
-	struct cow_gpu_array to = t_bytes(t_device_alloc(cow_size(buf)), COW_ON_DEVICE);
+	return upload(buf, flags, false, out);
+}
 
-	OK(cow_gpu_upload(&gpu, &to, buf, 1, flags, out));
-	return to.data;
+void *t_stalled_upload(cow_buf *buf, unsigned flags, cow_transfer **out)
+{
+	return upload(buf, flags, true, out);
 }
 
 void t_arrived(void *device, size_t size, uint64_t seed)

@@ -75,6 +75,7 @@ void stream_add(CUstream stream, CUcontext context);
 CUresult enqueue(CUstream stream, struct work work);
 CUresult finish(CUstream stream);
 bool queued_work_needs(const void *host);
+bool any_stream_stalled(void);
 
 /* memory.c: where the bytes at a device address are. */
 void *reach(uint64_t address, size_t size);

@@ -53,6 +53,7 @@ static struct block *add(enum kind kind, uint64_t address, uint64_t size)
 	struct block *block = malloc(sizeof(*block));
 
 	*block = (struct block){ blocks, kind, address ?: next_address, size, NULL, current() };
+	cow_standin.taken_behind_stall += kind != POOLED && any_stream_stalled();
 	next_address += address ? 0 : roundup(size + 4096, 512);
 	return blocks = block;
 }

@@ -152,6 +152,15 @@ static bool value_reached(struct work *work)
 	return __atomic_load_n((uint32_t *)work->address, __ATOMIC_ACQUIRE) >= work->value;
 }
 
+bool any_stream_stalled(void)
+{
+	for (CUstream stream = streams; stream; stream = stream->next)
+		for (struct work *work = stream->first; work; work = work->next)
+			if (work->run == value_reached && !value_reached(work))
+				return true;
+	return false;
+}
+
 CUresult cuStreamWaitValue32(CUstream stream, CUdeviceptr address, cuuint32_t value, unsigned flags)
 {
 	ENTER(WORK);

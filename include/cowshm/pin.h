@@ -21,8 +21,10 @@ typedef struct cow_pin cow_pin;
  *
  * A COW_PINNED buffer's registration outlasts the pin, until cow_region_trim(), so pinning the next
  * buffer in that place costs nothing. If @buf lies across the border of such a registration, this
- * call waits for all work on the GPUs and replaces it; no other thread may start a copy from
- * pinned buffers meanwhile, except through this library.
+ * call replaces it; no other thread may start a copy from pinned buffers meanwhile, except through
+ * this library. It first waits for all work on the GPUs if that registration has a pin or a held
+ * buffer, or this library has ever copied through it. So a copy by other code needs the pin, or
+ * cow_gpu_hold(), until it has ended.
  *
  * Return: 0; -ENOTSUP if the bytes are in private memory, as those of a wrapped buffer or a small
  * mapped one are; or as the calls in <cowshm/gpu.h>.

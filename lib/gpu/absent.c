@@ -92,4 +92,9 @@ bool cw_transfers_reap(void)
 	return false;
 }
 
+bool cw_transfers_hold(struct cw_pages pages)
+{
+	return false;
+}
+
 /* NOLINTEND(misc-unused-parameters) */

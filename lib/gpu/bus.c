@@ -118,7 +118,7 @@ static int stage(struct cw_job *job, struct cw_box box)
 /* Under RCU: whether DMA can reach @host. *@size is cut to where the answer may change. */
 static bool reachable(const struct cw_job *job, const char *host, size_t *size)
 {
-	enum cw_range_state state = cw_range_at(host, size);
+	enum cw_range_state state = cw_range_at(host, size, true);
 
 	return state == CW_REGISTERED || (state == CW_UNREGISTERED && job->vouched);
 }

@@ -6,7 +6,8 @@
  *
  * A transfer looks a range up and queues its DMA in one RCU read section. To end a registration:
  * mark it, wait for the readers, wait for the devices, and only then unregister. Meanwhile
- * transfers stage those bytes. Each registration has a hold in the region that keeps every member
+ * transfers stage those bytes. A pin skips the wait for the devices if no copy can be using what it
+ * replaces. Each registration has a hold in the region that keeps every member
  * from punching its blocks, which would silently part the window from the pages that DMA reads.
  */
 #include "gpu/ranges.h"
@@ -31,6 +32,7 @@ struct range {
 	struct cw_pages pages;
 	bool usable;	 /* under RCU */
 	bool registered; /* false only after failing to restore it */
+	bool carried;	 /* under RCU: this library has queued DMA on it, perhaps holding nothing */
 	int device;
 	unsigned pins;
 	cow_region *region;
@@ -83,7 +85,7 @@ static struct range **seek(const char *at, struct range **found)
 	return link;
 }
 
-enum cw_range_state cw_range_at(const char *at, size_t *size)
+enum cw_range_state cw_range_at(const char *at, size_t *size, bool for_dma)
 {
 	struct range *range;
 
@@ -95,6 +97,8 @@ enum cw_range_state cw_range_at(const char *at, size_t *size)
 		return CW_UNREGISTERED;
 	}
 	*size = MIN(*size, (size_t)(range->pages.end - at));
+	if (for_dma)
+		cw_store(&range->carried, true);
 	return cw_acquire(&range->usable) ? CW_REGISTERED : CW_CHANGING;
 }
 
@@ -104,7 +108,7 @@ bool cow_is_pinned(const void *data, size_t size)
 	bool pinned;
 
 	cw_rcu_enter();
-	pinned = cw_range_at(data, &reach) == CW_REGISTERED && reach == size;
+	pinned = cw_range_at(data, &reach, false) == CW_REGISTERED && reach == size;
 	cw_rcu_exit();
 	return pinned;
 }
@@ -121,15 +125,26 @@ static int enter(struct range *range)
 	return err;
 }
 
+/* Once it is unusable and its readers have left. Other code's copies have a pin or a hold. */
+static bool may_have_dma(const struct range *range)
+{
+	return range->pins || cw_load(&range->carried) || cw_transfers_hold(range->pages);
+}
+
 /* End the registrations of @count ranges from @first on. They stay in the list. */
-static void withdraw(struct range *first, unsigned count)
+static void withdraw(struct range *first, unsigned count, bool always_wait)
 {
 	struct range *range = first;
+	bool wait = always_wait;
 
 	for (unsigned i = 0; i < count; i++, range = range->next)
 		cw_store(&range->usable, false);
 	cw_rcu_synchronize();
-	cw_cuda_drain();
+	range = first;
+	for (unsigned i = 0; i < count && !wait; i++, range = range->next)
+		wait = may_have_dma(range);
+	if (wait)
+		cw_cuda_drain();
 	for (range = first; count--; range = range->next)
 		if (range->registered)
 			cw_cuda_unregister(range->device, range->pages.start);
@@ -157,7 +172,7 @@ static void remove_run(struct range **link, unsigned count)
 {
 	struct range *first = *link, *after = first;
 
-	withdraw(first, count);
+	withdraw(first, count, true);
 	for (unsigned i = 0; i < count; i++)
 		after = after->next;
 	cw_release(link, after);
@@ -217,7 +232,7 @@ static int replace(struct range **link, unsigned count, struct range model)
 		return cw_fail(ENOTSUP, "part of its shared memory has been given back");
 	}
 	if (count)
-		withdraw(old, count);
+		withdraw(old, count, false);
 	err = enter(range);
 	for (range->next = old; count && err; count--, old = old->next)
 		enter(old);
@@ -241,7 +256,7 @@ static bool covered(struct cw_pages pages)
 	cw_rcu_enter();
 	for (; pages.start < pages.end; pages.start += step) {
 		step = size_of(pages);
-		if (cw_range_at(pages.start, &step) == CW_UNREGISTERED)
+		if (cw_range_at(pages.start, &step, false) == CW_UNREGISTERED)
 			break;
 	}
 	cw_rcu_exit();
@@ -279,6 +294,9 @@ int cw_ranges_pin(cow_region *region, struct cw_pages pages, int device)
 	unsigned count = 0;
 	int err = 0;
 
+	/* A hold that has ended should not make a replacement wait. */
+	if (!cow_is_pinned(pages.start, size_of(pages)))
+		cw_transfers_reap();
 	pthread_mutex_lock(&lock);
 	link = seek(pages.start, &first);
 	for (struct range *old = first; old && old->pages.start < pages.end;

@@ -20,8 +20,9 @@ enum cw_range_state {
 
 /* How many forks lie between this process and the one that loaded the library. */
 unsigned cw_forks(void);
-/* Under RCU: the state of the byte at @at. *@size is cut to the next border. */
-enum cw_range_state cw_range_at(const char *at, size_t *size);
+/* Under RCU: the state of the byte at @at. *@size is cut to the next border. @for_dma says that DMA
+ * may follow. */
+enum cw_range_state cw_range_at(const char *at, size_t *size, bool for_dma);
 
 /* The rest inside the gate, and with a held buffer on these pages. */
 
@@ -57,5 +58,7 @@ void cw_cuda_unregister(int device, char *start);
 void cw_cuda_drain(void);
 /* Let go of the buffers of transfers that have ended. Gives whether any are left. */
 bool cw_transfers_reap(void);
+/* Whether a transfer holds a buffer on any of these pages. Inside the gate. */
+bool cw_transfers_hold(struct cw_pages pages);
 
 #endif

@@ -35,6 +35,12 @@ static struct {
 	sem_t work;
 } holding = { PTHREAD_MUTEX_INITIALIZER, NULL, &holding.first };
 
+/*
+ * Changing the list takes this too, and reading it either. Releasing a buffer under the other lock
+ * can end registrations, so whoever is changing those can only take this one.
+ */
+static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
+
 static void lock(void)
 {
 	cw_gate_enter();
@@ -72,10 +78,25 @@ static void let_go(cow_transfer *transfer)
 {
 	if (!transfer->held)
 		return;
-	cow_release(transfer->held);
-	transfer->held = NULL;
+	pthread_mutex_lock(&list_lock);
 	*transfer->link = transfer->next;
 	*(transfer->next ? &transfer->next->link : &holding.end) = transfer->link;
+	pthread_mutex_unlock(&list_lock);
+	cow_release(transfer->held);
+	transfer->held = NULL;
+}
+
+bool cw_transfers_hold(struct cw_pages pages)
+{
+	struct cw_pages extents[CW_EXTENTS_MAX];
+	bool found = false;
+
+	pthread_mutex_lock(&list_lock);
+	for (cow_transfer *transfer = holding.first; transfer && !found; transfer = transfer->next)
+		for (unsigned i = cw_extents_of(transfer->held, extents); i--;)
+			found |= extents[i].start < pages.end && pages.start < extents[i].end;
+	pthread_mutex_unlock(&list_lock);
+	return found;
 }
 
 bool cw_transfers_reap(void)
@@ -159,9 +180,11 @@ static int enlist(cow_transfer *transfer)
 		if (!holding.awake)
 			sem_post(&holding.work);
 		holding.awake = true;
+		pthread_mutex_lock(&list_lock);
 		transfer->link = holding.end;
 		*holding.end = transfer;
 		holding.end = &transfer->next;
+		pthread_mutex_unlock(&list_lock);
 	}
 	unlock();
 	return err;

@@ -198,6 +198,72 @@ GPU_TEST(pool, pin_makes_one_registration_of_a_buffer_across_borders)
 	cow_release(buf);
 }
 
+static cow_buf *pinned_once(size_t size, uint64_t seed)
+{
+	cow_buf *buf = t_buffer(region, size, COW_PINNED, seed);
+	cow_pin *pin;
+
+	OK(cow_pin_gpu(buf, 0, &pin));
+	cow_pin_release(pin);
+	return buf;
+}
+
+GPU_TEST(pool, pin_across_an_idle_registration_does_not_wait_for_other_work)
+{
+	cow_buf *busy, *buf;
+
+	NEED_STANDIN("promise not to wait in a registration");
+	busy = pinned_once(2 * MIB, 1);
+	cow_release(pinned_once(3 * MIB, 2));
+	t_stall(&gpu);
+	OK(cow_gpu_hold(&gpu, busy, NULL));
+	buf = pinned_once(5 * MIB, 3);
+	t_resume();
+	CHECK(standin->register_calls == 3 && standin->registrations == 2);
+	EQUAL(standin->taken_behind_stall, 1);
+	standin->taken_behind_stall = 0;
+	copy_as_other_code_does(buf, 3);
+	cow_release(buf);
+	cow_release(busy);
+}
+
+/* The stand-in ends the process if a registration goes while a queued copy needs it. */
+GPU_TEST(pool, pin_waits_for_a_copy_from_the_registration_that_it_replaces)
+{
+	enum {
+		PINNED,
+		HELD,
+		BY_POINTER
+	};
+	const int64_t size = 2 * MIB;
+
+	for (int how = PINNED; how <= BY_POINTER; how++) {
+		struct cow_gpu_array to = t_bytes(t_device_alloc(size), COW_ON_DEVICE), from;
+		cow_pin *pin = NULL;
+		cow_buf *buf;
+
+		cow_release(pinned_once(6 * MIB, 0));
+		buf = t_buffer(region, size, COW_PINNED, how);
+		from = t_bytes((void *)cow_data(buf), COW_ON_PINNED_HOST);
+		if (how == PINNED)
+			OK(cow_pin_gpu(buf, 0, &pin));
+		if (how == BY_POINTER)
+			OK(cow_gpu_copy(&gpu, &to, &from, &size, 1, 1, NULL));
+		else
+			DRIVER(cuMemcpyHtoDAsync, (CUdeviceptr)to.data, from.data, size,
+			       gpu.handle);
+		if (how == HELD)
+			OK(cow_gpu_hold(&gpu, buf, NULL));
+		cow_release(pinned_once(8 * MIB, 9));
+		COUNTED(registrations, 1);
+		COUNTED(register_calls, 2 * (how + 1));
+		t_arrived(to.data, size, how);
+		cow_pin_release(pin);
+		cow_release(buf);
+		OK(cow_region_trim(region));
+	}
+}
+
 GPU_TEST(pool, failed_replacement_restores_the_registrations)
 {
 	cow_buf *buf;

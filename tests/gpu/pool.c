@@ -2,6 +2,7 @@
 /* The pinned pool, and pinning in place. */
 #include <signal.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "gpu/rig.h"
 
@@ -245,6 +246,11 @@ GPU_TEST(pool, pin_waits_for_a_copy_from_the_registration_that_it_replaces)
 		cow_release(pinned_once(6 * MIB, 0));
 		buf = t_buffer(region, size, COW_PINNED, how);
 		from = t_bytes((void *)cow_data(buf), COW_ON_PINNED_HOST);
+		/* Polling the hold would end the copy. The watchdog ends this stall. */
+		if (how == HELD) {
+			t_stall(&gpu);
+			alarm(1);
+		}
 		if (how == PINNED)
 			OK(cow_pin_gpu(buf, 0, &pin));
 		if (how == BY_POINTER)
@@ -255,6 +261,8 @@ GPU_TEST(pool, pin_waits_for_a_copy_from_the_registration_that_it_replaces)
 		if (how == HELD)
 			OK(cow_gpu_hold(&gpu, buf, NULL));
 		cow_release(pinned_once(8 * MIB, 9));
+		CHECK(t_stall_overran == (how == HELD));
+		t_stall_overran = 0;
 		COUNTED(registrations, 1);
 		COUNTED(register_calls, 2 * (how + 1));
 		t_arrived(to.data, size, how);

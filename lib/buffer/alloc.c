@@ -315,8 +315,7 @@ int cow_alloc_wait(cow_region *region, size_t size, unsigned flags, int timeout_
 		int woken;
 
 		err = cow_alloc(region, size, flags, out);
-		if (err == -ENOSPC &&
-		    (woken = cw_event_sleep(&region->core, freed, armed, deadline)))
+		if (err == -ENOSPC && (woken = cw_sleep(region, freed, armed, deadline)))
 			return cw_fail(-woken, "%s: %s",
 				       woken == -EINTR ? "interrupted" : "timed out",
 				       cow_last_error());

@@ -223,6 +223,14 @@ int cw_begin_looking(cow_region *region)
 	return 0;
 }
 
+int cw_sleep(cow_region *region, struct cw_event *event, uint32_t armed, uint64_t deadline)
+{
+	cw_gate_enter();
+	cw_tick(&region->core);
+	cw_gate_exit();
+	return cw_event_sleep(event, armed, deadline);
+}
+
 const char *cow_region_name(const cow_region *region)
 {
 	return region ? region->core.name : "";

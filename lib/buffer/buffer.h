@@ -62,7 +62,8 @@ struct cw_local {
 		struct cw_layers *layers;
 		struct cw_wrapper *wrapper; /* NULL if there is nothing to call */
 	};
-	/* During a fork: the child's hold, and how many references it does not inherit. */
+	/* During a fork: the child's hold (in a bequest, whether to copy it), and how many
+	 * references it does not inherit. */
 	uint32_t heir, shy;
 };
 
@@ -157,6 +158,8 @@ static inline int cw_end(int err)
 
 /* From anywhere: one more open, for cow_region_close() to undo. */
 void cw_region_retain(cow_region *region);
+/* From outside the gate: cw_event_sleep(), after the chores that are due. */
+int cw_sleep(cow_region *region, struct cw_event *event, uint32_t armed, uint64_t deadline);
 /*
  * Set once memory is registered with a GPU: ends the registrations in @region that no pin needs.
  * So they need not keep a closed region attached.

@@ -103,7 +103,7 @@ static void save_local(void *cell, void *arg)
 	const struct cw_local *local = cell;
 	struct cursor *cursor = arg;
 
-	if (!bequeathed(local))
+	if (!local->heir)
 		return;
 	if (cursor->bytes)
 		cw_local_read(local, cursor->bytes + cursor->size);
@@ -112,19 +112,38 @@ static void save_local(void *cell, void *arg)
 
 static void save_mapping(void *cell, void *arg)
 {
-	cow_buf *buf = cell;
+	const cow_buf *buf = cell;
 	struct cursor *cursor = arg;
 
-	if (!inherited(buf) || !maps_file(buf))
+	if (!inherited(buf) || !maps_file(buf) || buf->mapping->all_private)
 		return;
-	if (buf->mapping->ceded) {
-		if (!cursor->bytes)
-			cw_ceded_bequeath(buf);
-		return;
-	}
 	if (cursor->bytes)
 		memcpy(cursor->bytes + cursor->size, buf->mapping->data, buf->size);
 	cursor->size += buf->size;
+}
+
+/*
+ * A mapping whose pages are all private needs no copy, and the child then has the writes that
+ * other threads make until the fork itself. A local needs one only if it is read directly.
+ */
+static void choose_bequest(void *cell, void *unused)
+{
+	cow_buf *buf = cell;
+	struct cw_mapping *mapping = buf->mapping;
+
+	(void)unused;
+	if (!inherited(buf) || buf->flags & COW_SHARED)
+		return;
+	if (!mapping) {
+		buf->local->heir = buf->local->hold;
+	} else if (maps_file(buf) && mapping->ceded) {
+		cw_ceded_bequeath(buf);
+		mapping->all_private = true;
+	} else {
+		mapping->all_private =
+			mapping->state == CW_OVER &&
+			!cw_os_advise(mapping->start, mapping->pages * CW_PAGE, CW_ADVISE_PRIVATE);
+	}
 }
 
 static void save_bequest(cow_region *region)
@@ -132,6 +151,7 @@ static void save_bequest(cow_region *region)
 	struct cursor cursor = { 0 };
 
 	cw_log("a forked child gets private copies: %s", cow_last_error());
+	cw_cells_each(region, CW_CELL_HANDLE, choose_bequest, NULL);
 	cw_cells_each(region, CW_CELL_HANDLE, save_mapping, &cursor);
 	cw_cells_each(region, CW_CELL_LOCAL, save_local, &cursor);
 	region->bequest_size = cursor.size + 1;
@@ -205,7 +225,7 @@ static void restore_mapping(void *cell, void *arg)
 	if (!inherited(buf) || !maps_file(buf))
 		return;
 	mapping->state = CW_ANONYMOUS;
-	if (mapping->ceded)
+	if (mapping->all_private)
 		return;
 	if (!cursor->bytes ||
 	    cw_os_map_at(mapping->start, -1, 0, mapping->pages * CW_PAGE, CW_MAP_ANONYMOUS))
@@ -220,7 +240,7 @@ static void restore_local(void *cell, void *arg)
 {
 	struct cw_local *local = cell;
 	struct cursor *cursor = arg;
-	bool saved = bequeathed(local);
+	bool saved = local->heir;
 
 	if (local->sort == CW_FOREIGN)
 		return;
@@ -246,7 +266,8 @@ static void demote_handle(void *cell, void *unused)
 
 	(void)unused;
 	/* A private copy of a COW_SHARED buffer would lose writes without a word. */
-	if (buf->flags & COW_SHARED || (buf->local && !buf->local->data && buf->local->size))
+	if (buf->flags & COW_SHARED ||
+	    (!buf->mapping && buf->local && !buf->local->data && buf->local->size))
 		buf->flags |= COW_NOFORK;
 	buf->flags &= COW_NOFORK;
 }

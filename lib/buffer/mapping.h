@@ -77,6 +77,7 @@ struct cw_mapping {
 	enum cw_mapping_state state;
 	bool hollow; /* blocks beneath private pages have been given back */
 	bool ceded;
+	bool all_private;   /* during a fork whose child will hold nothing */
 	unsigned overlays;  /* kernel mappings beyond the first */
 	char *aside;	    /* the page tables that it had before it was first shared, or NULL */
 	uint64_t *replaced; /* if ceded: pages that are anonymous memory now, or NULL */

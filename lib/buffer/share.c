@@ -165,8 +165,7 @@ int cow_lookup_newer(cow_region *region, const char *name, uint64_t *version, in
 		int woken;
 
 		err = look_up(region, name, version, out);
-		if (err == -ENOENT &&
-		    (woken = cw_event_sleep(&region->core, event, armed, deadline)))
+		if (err == -ENOENT && (woken = cw_sleep(region, event, armed, deadline)))
 			return wait_failed(region, name, woken);
 	}
 	return err;
@@ -217,7 +216,7 @@ int cow_lookup_or_create(cow_region *region, const char *name,
 			return create_named(region, name, create, arg, out);
 		if (err != -EEXIST && err != -EBUSY)
 			break;
-		if (err == -EBUSY && (err = cw_event_sleep(&region->core, event, armed, deadline)))
+		if (err == -EBUSY && (err = cw_sleep(region, event, armed, deadline)))
 			return wait_failed(region, name, err);
 	}
 	return err;

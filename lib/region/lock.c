@@ -101,9 +101,8 @@ uint32_t cw_event_arm(struct cw_event *event)
 	return __atomic_or_fetch(&event->word, 1, __ATOMIC_SEQ_CST);
 }
 
-int cw_event_sleep(struct cw_region *r, struct cw_event *event, uint32_t armed, uint64_t deadline)
+int cw_event_sleep(struct cw_event *event, uint32_t armed, uint64_t deadline)
 {
-	cw_tick(r);
 	return cw_os_futex_wait(&event->word, armed, EVENT_POLL_MS, deadline);
 }
 

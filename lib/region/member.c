@@ -18,7 +18,8 @@ bool cw_member_alive(struct cw_region *r, uint64_t id)
 {
 	int fd = cw_region_fd(r);
 
-	return id < CW_NUMBER_MAX && (fd < 0 || cw_os_byte_locked(fd, id));
+	/* In doubt it is alive: the number may have become another file's meanwhile. */
+	return id < CW_NUMBER_MAX && (fd < 0 || cw_os_byte_locked(fd, id) || cw_region_fd(r) != fd);
 }
 
 /* The lock is on a description that only the anchor refers to, so it ends with the address space.

@@ -3,7 +3,6 @@
  * Giving memory back to the system. There is no daemon: whichever member frees, is refused, or
  * finds the tick due does it. An extent is held by that member while it punches, outside the lock.
  */
-#include <pthread.h>
 #include <unistd.h>
 
 #include "os/memory.h"
@@ -178,19 +177,15 @@ void cw_tick_now(struct cw_region *r, uint64_t now_ms)
 	uint64_t last = cw_load(&r->header->tick_ms);
 	uint64_t decay = cw_load(&r->header->settings[COW_SET_WARM_MS]);
 	struct policy policy = within_cap(r);
-	int cancel_state;
 
 	if (now_ms - last < CW_TICK_MS || !cw_cas(&r->header->tick_ms, &last, now_ms))
 		return;
-	/* Sleepers tick too, and they are outside the gate. */
-	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
 	cw_reap(r);
 	policy.idle_before_ms = now_ms - MIN(decay, now_ms);
 	cw_lock(r);
 	collect_stashes(r);
 	sweep(r, policy);
 	cw_unlock(r);
-	pthread_setcancelstate(cancel_state, NULL);
 }
 
 static void steal_spares(struct cw_region *r)

@@ -137,7 +137,7 @@ bool cw_observed(struct cw_region *r, uint64_t token);
  * Sleeping ends early and often; it gives 0, -ETIMEDOUT or -EINTR, and sets no detail.
  */
 uint32_t cw_event_arm(struct cw_event *event);
-int cw_event_sleep(struct cw_region *r, struct cw_event *event, uint32_t armed, uint64_t deadline);
+int cw_event_sleep(struct cw_event *event, uint32_t armed, uint64_t deadline);
 void cw_event_wake(struct cw_event *event);
 
 static inline void cw_event_signal(struct cw_event *event)

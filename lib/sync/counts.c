@@ -226,7 +226,7 @@ int cow_pending_wait(cow_pending *set, cow_node node, enum cow_node_state state,
 		}
 		armed = timeout_ms ? cw_event_arm(event) : 0;
 		if (!reached(&goal))
-			err = cw_event_sleep(&set->object.region->core, event, armed, deadline);
+			err = cw_sleep(set->object.region, event, armed, deadline);
 	}
 	return cw_object_fail(&set->object, -err,
 			      "%s waiting for node %u to be %s: it is %s, with %u pending",

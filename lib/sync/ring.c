@@ -173,7 +173,7 @@ static __attribute__((noinline)) int await(cow_queue *queue, enum cw_role role,
 		if (role == CW_CONSUMING && ended(queue))
 			return cw_object_fail(&queue->object, EPIPE,
 					      "it is empty, and its producers have gone");
-		err = cw_event_sleep(core_of(queue), event, armed, patience->deadline);
+		err = cw_sleep(queue->object.region, event, armed, patience->deadline);
 		if (!err && may_go(queue))
 			return 0;
 	}

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /* fork() as a clone of every handle. */
 #include <criterion/criterion.h>
+#include <pthread.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -112,6 +113,40 @@ Test(fork, a_child_that_gets_no_seat_has_private_copies)
 	IN_CHILD (pid)
 		isolated_both_ways(allow_no_descriptors, allow_descriptors);
 	t_join(pid);
+}
+
+static volatile uint64_t *counters[2];
+
+/* The first never trails the second. */
+static void *count_in_step(void *unused)
+{
+	for (;;) {
+		++*counters[0];
+		++*counters[1];
+	}
+	return unused;
+}
+
+Test(fork, a_child_that_gets_no_seat_has_every_write_made_before_the_fork)
+{
+	static uint64_t ordinary;
+	pthread_t thread;
+	pid_t parent, pid;
+	cow_buf *buf;
+
+	IN_CHILD (parent) {
+		OK(cow_alloc(t_region(0), 4 * MIB, COW_ZERO, &buf));
+		counters[0] = (uint64_t *)t_map(buf);
+		counters[1] = &ordinary;
+		OK(pthread_create(&thread, NULL, count_in_step, NULL));
+		allow_no_descriptors();
+		for (int round = 0; round < 10; round++) {
+			IN_CHILD (pid)
+				CHECK(*counters[0] >= *counters[1]);
+			t_join(pid);
+		}
+	}
+	t_join(parent);
 }
 
 static unsigned failing_call;

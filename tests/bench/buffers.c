@@ -330,13 +330,75 @@ static void many_row(cow_region *region)
 	free(bufs);
 }
 
+/* Of publishing and looking up one of @count names. */
+static double names_ns(cow_region *region, size_t count)
+{
+	cow_buf *buf = bench_buffer(region, 64), *found;
+	uint64_t state = 1;
+	double start = 0;
+	char name[32];
+
+	for (size_t i = 0; i < count + 300000; i++) {
+		start = i == count ? bench_ns() : start;
+		snprintf(name, sizeof(name), "layer.%zu",
+			 i < count ? i : bench_random(&state, count));
+		BENCH_OK(cow_publish(buf, name));
+		BENCH_OK(cow_lookup(region, name, &found));
+		cow_release(found);
+	}
+	cow_release(buf);
+	return (bench_ns() - start) / 300000;
+}
+
+/* Of allocating, giving, importing and releasing, over several rounds of looking for the dead. */
+static double members_ns(cow_region *region, int members)
+{
+	double start, ns;
+	int idle[2];
+
+	BENCH_OK(pipe(idle));
+	for (int i = 1; i < members; i++) {
+		if (!fork()) {
+			close(idle[1]);
+			_exit(read(idle[0], &ns, 1) != 0);
+		}
+	}
+	start = bench_ns();
+	for (int i = 0; i < 3000000; i++) {
+		cow_ticket ticket;
+		cow_buf *buf;
+
+		BENCH_OK(cow_alloc(region, 64, 0, &buf));
+		BENCH_OK(cow_give(buf, 0, &ticket));
+		BENCH_OK(cow_import(region, &ticket, &buf));
+		cow_release(buf);
+	}
+	ns = (bench_ns() - start) / 3000000;
+	close(idle[0]);
+	close(idle[1]);
+	while (wait(NULL) > 0)
+		;
+	return ns;
+}
+
+static void scale_row(cow_region *region)
+{
+	double tenth = members_ns(region, 100), all = members_ns(region, 1000);
+
+	printf("  allocate, give, import, release: %.0f ns with 1,000 members, %.0f with 100\n",
+	       all, tenth);
+	tenth = names_ns(region, 10000);
+	all = names_ns(region, 100000);
+	printf("  publish and look up: %.0f ns with 100,000 names, %.0f with 10,000\n", all, tenth);
+}
+
 int main(int count, char **arguments)
 {
 	static const struct bench_row rows[] = {
 		{ "clone", clone_row }, { "allocate", allocate_row },
 		{ "send", send_row },	{ "open", open_row },
 		{ "edit", edit_row },	{ "materialize", materialize_row },
-		{ "many", many_row },
+		{ "many", many_row },	{ "scale", scale_row },
 	};
 
 	(void)count;

@@ -9,9 +9,9 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "buffer/buffer.h"
 #include "crash/crash.h"
-#include "os/testing.h"
-#include "os/util.h"
+#include "region/internal.h"
 
 /* Of a point that a scenario passes many times: the first, the last, and some between. */
 #define PASSES_TRIED 4
@@ -144,4 +144,40 @@ Test(crash, survivors_go_on_after_a_kill_at_every_point, .timeout = 300)
 		cr_expect(killed_at[point_index(__start_cw_points[point])],
 			  "no scenario reaches the point %s", __start_cw_points[point]);
 	cr_log_info("%u kills", kills);
+}
+
+/* cw_hold_add() with a planted bug: the hold is recorded before it is aimed at its context. */
+static void hold_in_the_wrong_order(struct stage *stage)
+{
+	cow_buf *buf = t_buffer(stage->region, 100, 0, 1);
+	struct cw_region *r = &stage->region->core;
+	uint32_t hold;
+
+	OK(cw_enter(r, 0, 1, CW_WITHIN_BUDGET));
+	hold = cw_table_take(r, CW_HOLDS);
+	cw_context_of(buf->local)->count++;
+	r->holds[hold].owner = cw_self(r);
+	if (stage->progress)
+		raise(SIGKILL);
+	r->holds[hold].context = buf->local->context;
+	cw_unlock(r);
+}
+
+static void kill_in_between(struct stage *stage)
+{
+	stage->progress = 1;
+}
+
+Test(crash, a_planted_ordering_bug_is_caught_by_a_kill_and_not_without)
+{
+	struct scenario planted = { .name = "planted", .victim = hold_in_the_wrong_order };
+	pid_t pid;
+
+	cr_assert_not(play(&planted, "none", 1));
+	planted.setup = kill_in_between;
+	IN_CHILD (pid) {
+		CHECK(freopen("/dev/null", "w", stderr));
+		play(&planted, "none", 1);
+	}
+	cr_assert_eq(t_wait(pid), SIGABRT);
 }

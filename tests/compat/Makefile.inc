@@ -1,7 +1,11 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
 sample_sources = tests/compat/sample.c tests/compat/sample.h \
 	tests/compat/scratch.c tests/compat/scratch.h
-EXTRA_DIST += tests/compat/region-v1.tar.gz tests/compat/test_compat_refusals.py
+EXTRA_DIST += \
+	tests/compat/region-v1.tar.gz \
+	tests/compat/symbols tests/compat/symbols.txt \
+	tests/compat/test_compat_interface.py \
+	tests/compat/test_compat_refusals.py
 
 check_PROGRAMS += tests/compat/kept
 TESTS += tests/compat/kept
@@ -22,4 +26,7 @@ compat-sample: tests/compat/make_sample
 	tar --sparse --hole-detection=raw --owner=0 --group=0 --numeric-owner -C $$folder \
 		-czf $(abs_srcdir)/tests/compat/$(SAMPLE).tar.gz $(SAMPLE)
 
-.PHONY: compat-sample
+compat-symbols: libcowshm.la
+	@$(srcdir)/tests/compat/symbols .libs/libcowshm.so
+
+.PHONY: compat-sample compat-symbols

@@ -81,7 +81,7 @@ static struct cw_hold *binding_of(const char *name)
 	return hold;
 }
 
-/* Each of these was once accepted, and then hung a member or left the region broken. */
+/* Damage that gets past simpler checks, and can hang a member or leave the region broken. */
 static void findings(fuzz_sink *sink, const struct cw_region *r)
 {
 	const struct cw_hold *plain = binding_of("plain"), *pinned = binding_of("pinned");

@@ -46,11 +46,16 @@ struct demo {
 	struct worker workers[MAX_WORKERS];
 	struct figures cow, plain;
 	int failed;
+	json_t *checks; /* NULL without --json */
 };
 
 static void check(struct demo *demo, bool passed, const char *claim)
 {
-	say("%s  %s", passed ? "ok    " : "FAILED", claim);
+	if (demo->checks)
+		json_array_append_new(demo->checks,
+				      json_pack("{s:s, s:b}", "claim", claim, "passed", passed));
+	else
+		say("%s  %s", passed ? "ok    " : "FAILED", claim);
 	demo->failed += !passed;
 }
 
@@ -92,7 +97,7 @@ static int publish(struct demo *demo, const char *file)
 		demo->checksum = demo_checksum(cow_data(model), demo->size, 0);
 		error = cow_publish(model, DEMO_NAME);
 	}
-	if (!error)
+	if (!error && !demo->checks)
 		say("%s %s: %s in %.0f ms. Each worker opens it by name and edits 1%% of its "
 		    "pages.",
 		    file ? "Loaded" : "Generated", file ? file : "a checkpoint",
@@ -338,6 +343,18 @@ static void print_figures(const struct demo *demo)
 	table_print(table);
 }
 
+static json_t *figures_json(const struct figures *figures, int workers)
+{
+	if (!figures->edited)
+		return json_null();
+	return json_pack("{s:f, s:f, s:f, s:I, s:I, s:I, s:I}", "view_seconds",
+			 figures->view / workers, "edit_seconds", figures->edit / workers,
+			 "verify_seconds", figures->verify / workers, "shared",
+			 (json_int_t)figures->shared, "private", (json_int_t)figures->private,
+			 "page_tables", (json_int_t)figures->tables, "total",
+			 (json_int_t)total(figures));
+}
+
 static int run(int argc, char **argv)
 {
 	struct demo demo = { .count = 4 };
@@ -347,6 +364,8 @@ static int run(int argc, char **argv)
 	while ((option = next_option(argc, argv)) != -1) {
 		if (option == 'w')
 			demo.count = parse_integer("--workers", optarg, 1, MAX_WORKERS);
+		else if (option == 'j')
+			demo.checks = demo.checks ? demo.checks : json_array();
 		else
 			worker = parse_integer("--as-worker", optarg, 1, MAX_WORKERS);
 	}
@@ -362,8 +381,15 @@ static int run(int argc, char **argv)
 	}
 	if (!status) {
 		free_all(&demo);
-		print_figures(&demo);
+		if (demo.checks)
+			print_json(json_pack("{s:i, s:I, s:O, s:o, s:o}", "workers", demo.count,
+					     "size", (json_int_t)demo.size, "checks", demo.checks,
+					     "cowshm", figures_json(&demo.cow, demo.count), "plain",
+					     figures_json(&demo.plain, demo.count)));
+		else
+			print_figures(&demo);
 	}
+	json_decref(demo.checks);
 	for (int i = 0; i < demo.count; i++)
 		stop(&demo.workers[i]);
 	cow_region_close(demo.region);
@@ -372,19 +398,21 @@ static int run(int argc, char **argv)
 
 const struct command demo_command = {
 	.name = "demo",
-	.usage = "[FILE] [--workers N]",
+	.usage = "[FILE] [--workers N] [--json]",
 	.summary = "Show and check workers sharing one checkpoint",
 	.help = "Workers open the checkpoint by name; each edits 1% of its pages and verifies all "
 		"of its\n"
 		"view; one is killed. It prints times and memory beside those of plain copies, "
 		"and\n"
 		"fails if a check fails. Without FILE it generates a checkpoint of 256 MiB.\n\n"
-		"  -w, --workers N  how many, up to 255; by default 4\n\n"
+		"  -w, --workers N  how many, up to 255; by default 4\n"
+		"      --json       print JSON\n\n"
 		"Example:\n"
 		"  cowshm demo model.safetensors --workers 8\n",
 	.short_options = "w:",
 	.options = (const struct option[]){ { "workers", required_argument, NULL, 'w' },
 					    { "as-worker", required_argument, NULL, 'A' },
+					    JSON_OPTION,
 					    HELP_OPTION,
 					    { 0 } },
 	.run = run,

@@ -2,6 +2,7 @@
 """put, get, ls, rm and demo as a user runs them."""
 
 import io
+import json
 import os
 import pty
 import re
@@ -213,6 +214,12 @@ def test_the_demo_passes_on_a_generated_checkpoint(tool):
     output = tool("demo", "--workers", "2")
     assert output.count("\nok ") == 6
     assert "plain copies" in output
+
+
+def test_the_demo_reports_in_json(tool):
+    report = json.loads(tool("demo", "w.npy", "--json"))
+    assert [check["passed"] for check in report["checks"]] == [True] * 6
+    assert report["workers"] == 4 and report["cowshm"]["total"] > report["size"] > 0
 
 
 def test_the_demo_passes_on_a_tiny_file_and_fails_on_a_bad_one(tool):

@@ -73,7 +73,7 @@ int look_find(const struct look *look, const char *name, const struct cow_object
 int look_damage(const struct look *look)
 {
 	if (!look->totals->damaged)
-		return STATUS_OK;
+		return report(region_damage(look->region));
 	return complain("region '%s': damaged: %zu entries were left out; see cowshm check",
 			cow_region_name(look->region), look->totals->damaged);
 }

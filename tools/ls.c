@@ -70,7 +70,9 @@ static int add_tensors(json_t *rows, const char *region_name, const char *name)
 
 	if (error)
 		return error;
-	error = cow_peek(region, name, &summary, add_tensor, rows);
+	error = region_damage(region);
+	if (!error)
+		error = cow_peek(region, name, &summary, add_tensor, rows);
 	if (!error && summary.kind == COW_KIND_TENSOR)
 		add_tensor(&(struct cow_entry){ name, summary.layout }, rows);
 	cow_region_close(region);

@@ -51,3 +51,11 @@ uint64_t region_figure(cow_region *region, enum cow_stat which)
 
 	return cow_region_stat(region, which, &value) ? 0 : value;
 }
+
+/* As when joining, the checker runs only if no member is at work. */
+int region_damage(cow_region *region)
+{
+	if (region_figure(region, COW_STAT_MEMBERS) || cow_region_check(region) != -EUCLEAN)
+		return 0;
+	return -EUCLEAN;
+}

@@ -236,6 +236,8 @@ static int run(int argc, char **argv)
 		return STATUS_FAILED;
 	path = need(strdup(args[1]));
 	split_path(&show, args[1], path);
+	if (region_damage(show.source.region))
+		error = -EUCLEAN;
 	for (int tries = 0; error == -ESTALE && tries < TRIES; tries++)
 		error = read_once(&show, path);
 	if (error == -ESTALE)

@@ -62,6 +62,8 @@ static int measure(struct top *top)
 	struct look look;
 	int status = look_open(&look, top->region);
 
+	if (!status && !before)
+		status = report(region_damage(look.region));
 	top->taken += seconds;
 	top->report = status ? NULL : report_region(&look);
 	look_close(&look);

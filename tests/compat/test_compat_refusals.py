@@ -55,10 +55,6 @@ SPOILERS = {
     "empty": (lambda path: os.truncate(path, 0), "not a cowshm region"),
     "newer": (overwrite(VERSION_AT, struct.pack("=I", 1000)), "newer"),
 }
-UNNOTICED = {
-    "damaged table": ("ls {region} checkpoint", "show", "top"),
-    "damaged count": ("ls", "map", "show", "stat", "top"),
-}
 
 
 def cowshm(*args):
@@ -111,10 +107,7 @@ def test_command_accepts_the_kept_region(run, line):
 
 @pytest.mark.parametrize("fault", SPOILERS)
 @pytest.mark.parametrize("line", COMMANDS)
-def test_command_refuses_by_name_and_changes_nothing(region, run, line, fault, request):
-    if line.startswith(UNNOTICED.get(fault, ())):
-        reason = "it checks only what it reads"
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
+def test_command_refuses_by_name_and_changes_nothing(region, run, line, fault):
     spoil, cause = SPOILERS[fault]
     spoil(region)
     before = contents(region)

@@ -40,7 +40,7 @@ static uint32_t clamp(uint64_t value, uint64_t least, uint64_t most)
  * The file is sparse, so room costs only addresses. The tables have enough for a budget full of
  * the smallest buffers, and the pools enough that holes between buffers seldom refuse one.
  */
-static void lay_out(uint64_t limit, struct cw_layout *layout)
+static void lay_out(uint64_t limit, struct cw_geometry *layout)
 {
 	uint32_t blocks = cw_div_up(limit, CW_HUGE), *capacity = layout->table_capacity;
 	uint64_t at = sizeof(struct cw_header);
@@ -82,7 +82,7 @@ static uint64_t default_limit(int fd)
 	return MAX(cw_round_down(limit, CW_HUGE), CW_HUGE);
 }
 
-static int size_file(int fd, const struct cw_layout *layout)
+static int size_file(int fd, const struct cw_geometry *layout)
 {
 	int err;
 

@@ -16,7 +16,7 @@
 #include "region/format.h"
 
 /* Where everything is in the file. */
-struct cw_layout {
+struct cw_geometry {
 	uint64_t table_offset[CW_TABLES];
 	uint32_t table_capacity[CW_TABLES];
 	uint64_t pool_offset[CW_POOLS];
@@ -43,7 +43,7 @@ struct cw_region {
 	uint8_t class_of[CW_SMALL_MAX / CW_ALIGN + 1];
 	bool inspecting;
 	bool cannot_punch;
-	struct cw_layout layout;
+	struct cw_geometry layout;
 	struct cw_identity identity; /* a copy that nobody else can change */
 	uint64_t reaped_ms;
 	int fd; /* use cw_region_fd() */

@@ -319,10 +319,10 @@ Test(region, a_foreign_file_is_refused_and_left_alone)
 	OK(unlink(path));
 }
 
-static struct cw_layout fresh_file(void)
+static struct cw_geometry fresh_file(void)
 {
 	cow_region *region;
-	struct cw_layout layout;
+	struct cw_geometry layout;
 
 	unlink(path);
 	region = open_region(path, COW_EXCL);
@@ -334,7 +334,7 @@ static struct cw_layout fresh_file(void)
 
 Test(region, a_newer_truncated_or_damaged_region_is_refused_and_left_alone)
 {
-	struct cw_layout layout = fresh_file();
+	struct cw_geometry layout = fresh_file();
 
 	overwrite(offsetof(struct cw_identity, version), &(uint32_t){ 2 }, 4);
 	expect_refusal(EPROTONOSUPPORT, "newer");

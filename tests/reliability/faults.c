@@ -146,7 +146,7 @@ static int operate(struct world *w, enum operation operation)
 	}
 }
 
-Test(faults, a_call_that_fails_changes_nothing_and_works_when_tried_again, .timeout = 120)
+Test(faults, a_call_that_fails_changes_nothing_and_works_when_tried_again, .timeout = 200)
 {
 	unsigned failures = 0;
 

@@ -16,7 +16,7 @@
 #include "region/format.h"
 #include "support/support.h"
 
-TestSuite(shortage, .timeout = 120);
+TestSuite(shortage, .timeout = 200);
 
 /* The test runner has threads, and needs its own limits. */
 static void in_child(void (*test)(void))

@@ -202,6 +202,21 @@ def test_load_into_adopts_a_checkpoint_and_keeps_ties(tmp_path, device, framewor
     assert again["2.weight"][0, 0] == 5 and storage(again["0.weight"]) == storage(again["2.weight"])
 
 
+@pytest.mark.parametrize("device", ["cpu", "meta"])
+@pytest.mark.parametrize("make", [torch.clone, cowshm.share, lambda x: cowshm.share(x.numpy())])
+def test_load_into_does_not_tie_weights_that_only_the_state_ties(device, make):
+    with torch.device(device):
+        model = nn.Sequential(*(nn.Linear(256, 256, bias=False) for _ in range(4)))
+    original = torch.arange(384 * 256.0).view(384, 256)
+    views = [lambda x: x[128:], lambda x: x[:256], lambda x: x[:256], lambda x: x[:256].T]
+    whole = make(original)
+    cowshm.torch.load_into(model, {f"{i}.weight": view(whole) for i, view in enumerate(views)})
+    for i, layer in enumerate(model):
+        layer.weight.data += i + 1
+    for i, view in enumerate(views):
+        assert torch.equal(model[i].weight, view(original) + i + 1)
+
+
 def test_load_into_refuses_a_wrong_state_and_changes_nothing():
     model, good = tied_model(), tied_model().state_dict()
     before = model[0].weight.clone()

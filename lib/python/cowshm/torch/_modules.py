@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import torch
 
-from .._arrays import dtype_name, is_plain
+from .._arrays import View, dtype_name, is_plain
 from .._copy import compare
 from .._region import RegionLike
-from .._values import share
+from .._values import clone, share
 
 M = TypeVar("M", bound=torch.nn.Module)
 
@@ -69,14 +69,32 @@ def _same(a: torch.Tensor, b: torch.Tensor) -> bool:
     return a.dtype == b.dtype and bool(compare(a.cpu(), b.cpu(), equal_nan=True))
 
 
+def _apart(values: list[torch.Tensor]) -> list[torch.Tensor]:
+    """The same values, with a clone in place of each that may overlap one before it in memory."""
+    views = {
+        index: View(value)
+        for index, value in enumerate(values)
+        if type(value) is torch.Tensor and is_plain(value) and value.numel()
+    }
+    result, ends = list(values), dict[torch.device, int]()
+    for index in sorted(views, key=lambda index: views[index].start):
+        value, view = values[index], views[index]
+        if view.start < ends.get(value.device, 0):
+            result[index] = clone(value) if value.is_cpu else value.clone()
+        else:
+            ends[value.device] = view.end
+    return result
+
+
 def load_into(
     module: torch.nn.Module, state: Mapping[str, Any], strict: bool = True
 ) -> IncompatibleKeys:
     """As module.load_state_dict(), but the module takes the very memory of `state`'s arrays.
 
     The module may be on the meta device. Tied weights stay tied, and `state` needs only one of
-    their names. An entry of another dtype is converted, and one for a GPU is copied there. If
-    anything is wrong it raises RuntimeError, and the module is unchanged.
+    their names. Others stay apart: of entries that overlap, all but one are cloned. An entry of
+    another dtype is converted, and one for a GPU is copied there. If anything is wrong it raises
+    RuntimeError, and the module is unchanged.
     """
     own = module.state_dict(keep_vars=True)
     extra = [key for key in own if key.rpartition(".")[2] == _EXTRA_STATE]
@@ -110,7 +128,8 @@ def load_into(
     if problems:
         raise RuntimeError(f"cannot load into {type(module).__name__}: {'; '.join(problems)}")
 
-    for keys, value in plan:
+    values = _apart([value for _, value in plan])
+    for (keys, _), value in zip(plan, values, strict=True):
         for target in {id(own[key]): own[key] for key in keys}.values():
             _adopt(target, value.detach())
     for key in extra:

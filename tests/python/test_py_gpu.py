@@ -141,3 +141,16 @@ def test_a_pinned_batch_dropped_during_its_transfer_is_not_reused():
     assert all((device.read() == i).all() for i, device in enumerate(devices))
     while cowshm.stats()["used"]:
         time.sleep(0.01)
+
+
+@pytest.mark.parametrize("size", [4096, MIB])
+@pytest.mark.parametrize("copy", [cowshm.clone, cowshm.share])
+def test_a_copy_of_a_pinned_array_is_isolated_from_a_forked_child(copy, size):
+    array = copy(cowshm.share(np.ones(size, "u1"), pinned=True))
+
+    def child():
+        assert array.all()
+        array[:] = 7
+
+    joined(started(child))
+    assert (array == 1).all()

@@ -108,6 +108,8 @@ class Packer:
     # Whether to share what is in a region already, and whether to go on sharing its writes.
     lazy = True
     keep_shared = True
+    # Whether a pinned array's copy is pinned too. A forked child would have no copy of its own.
+    keep_pinned = True
     inline_max = INLINE_MAX
     keep_attributes = True
     holders: Reducers = holders
@@ -141,6 +143,9 @@ class Packer:
         """The span as it is, if it need not be copied. `nbytes` of it are elements."""
         if self.keep_shared and (shared := _core.shared_at(start, size)) is not None:
             return shared
+        source = None if self.keep_pinned else _core.lockable_at(start, size)
+        if source is not None and source.flags & _core.PINNED:
+            return None
         if self.lazy and size > self.inline_max and (nbytes >= LAZY_MIN or nbytes >= size):
             return _core.slice_at(start, size)
         return None

@@ -72,6 +72,7 @@ def zeros(
 
 
 def _remake(packer: Packer, x: T) -> T:
+    packer.keep_pinned = False
     file = packer.pack(x)
     return cast(T, unpack(file and file.getbuffer(), packer.blocks, packer.places))
 
@@ -104,6 +105,7 @@ def clone(x: T, eager: bool = False) -> T:
 
     Arrays that are in a region cost nothing until written, and then page by page. `eager` copies
     them now, which is quicker in the end if either side is about to rewrite most of them.
+    A pinned array is copied now, to an ordinary one that a forked child can use.
     """
     packer = Packer(resolve(None))
     packer.lazy, packer.keep_shared = not eager, False

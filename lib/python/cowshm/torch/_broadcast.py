@@ -56,7 +56,7 @@ class _Broadcast:
         )
         if self.rank == self.src:
             packer = Packer(self.region)
-            packer.keep_shared, packer.holders = False, {}
+            packer.keep_shared, packer.keep_pinned, packer.holders = False, False, {}
             self.manifest, self.buffers = dump_manifest(packer.pack(value), packer)
         return host, self.region.name, [len(buffer) for buffer in self.buffers]
 

@@ -164,20 +164,26 @@ static PyObject *buffer_publish(PyObject *self, PyObject *args)
 	return cw_done(err);
 }
 
+static PyObject *buffer_watch(PyObject *self, PyObject *on_drop)
+{
+	struct buffer *buffer = (struct buffer *)self;
+
+	if (!buffer->on_drop)
+		buffer->on_drop = Py_NewRef(on_drop);
+	Py_RETURN_NONE;
+}
+
 static PyObject *buffer_pin(PyObject *self, PyObject *args)
 {
 	struct buffer *buffer = (struct buffer *)self;
 	cow_pin *pin = NULL;
-	PyObject *on_drop;
 	int device, err = 0;
 
-	if (!PyArg_ParseTuple(args, "iO", &device, &on_drop))
+	if (!PyArg_ParseTuple(args, "i", &device))
 		return NULL;
 	/* With the GIL, so that no other thread starts a copy while registrations are replaced. */
-	if (!buffer->pin && !(err = cow_pin_gpu(cw_handle_of(self), device, &pin))) {
+	if (!buffer->pin && !(err = cow_pin_gpu(cw_handle_of(self), device, &pin)))
 		buffer->pin = pin;
-		buffer->on_drop = Py_NewRef(on_drop);
-	}
 	return cw_done(err);
 }
 
@@ -192,6 +198,7 @@ static PyMethodDef methods[] = {
 	{ "clone", buffer_clone, METH_NOARGS },
 	{ "give", buffer_give, METH_O },
 	{ "publish", buffer_publish, METH_VARARGS },
+	{ "watch", buffer_watch, METH_O },
 	{ "pin", buffer_pin, METH_VARARGS },
 	{ "describe", cw_buffer_describe, METH_VARARGS },
 	{ "layout", cw_buffer_layout, METH_NOARGS },
@@ -286,9 +293,28 @@ static PyObject *lockable_at(PyObject *Py_UNUSED(module), PyObject *args)
 	return Py_NewRef(buffer ? (PyObject *)buffer : Py_None);
 }
 
+static int append_watched(PyObject *list, struct buffer *buffer)
+{
+	for (; buffer; buffer = buffer->next)
+		if (buffer->on_drop && PyList_Append(list, (PyObject *)buffer))
+			return -1;
+	return 0;
+}
+
+/* The mapped Buffers that have an on_drop. */
+static PyObject *watched(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
+{
+	PyObject *list = PyList_New(0);
+
+	if (list && (append_watched(list, pinned_buffers) || append_watched(list, shared_buffers)))
+		Py_CLEAR(list);
+	return list;
+}
+
 PyMethodDef cw_buffer_functions[] = {
 	{ "slice_at", slice_at, METH_VARARGS },
 	{ "shared_at", shared_at, METH_VARARGS },
 	{ "lockable_at", lockable_at, METH_VARARGS },
+	{ "watched", watched, METH_NOARGS },
 	{ NULL },
 };

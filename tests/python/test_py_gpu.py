@@ -154,3 +154,23 @@ def test_a_copy_of_a_pinned_array_is_isolated_from_a_forked_child(copy, size):
 
     joined(started(child))
     assert (array == 1).all()
+
+
+@needs_standin
+@pytest.mark.parametrize("first_use", ["pin", "upload"])
+@isolated
+def test_a_pinned_array_from_before_the_first_use_of_cuda_outlasts_its_transfer(first_use):
+    driver = Driver()
+    small, large = (cowshm.share(np.ones(size, "u1"), pinned=True) for size in (4096, 5 * MIB))
+    device = driver.array(4096, "u1")
+    if first_use == "pin":
+        cowshm.pin(cowshm.zeros(4096, "u1", pinned=True))
+    else:
+        cowshm.copyto(device, np.zeros(4096, "u1"))
+    assert cowshm.is_pinned(small) and cowshm.is_pinned(large)
+    resume = driver.stall()
+    driver("cuMemcpyHtoDAsync_v2", device.address, small.ctypes.data, 4096, driver.stream)
+    del small
+    later = [cowshm.share(np.full(4096, 9, "u1"), pinned=True) for _ in range(4)]
+    resume()
+    assert (device.read() == 1).all() and later[0][0] == 9

@@ -42,7 +42,12 @@ def current_device() -> int | None:
 
 
 def use(device: int) -> None:
+    first = not _devices
     _devices.add(device)
+    if first:
+        # A registration for another array could take in an earlier one, or only a part of it.
+        for buffer in _core.watched():
+            welcome(buffer)
 
 
 def _drop(buffer: _core.Buffer) -> None:
@@ -58,6 +63,8 @@ def _drop(buffer: _core.Buffer) -> None:
         devices.update(
             filter(loaded_torch()._C._cuda_hasPrimaryContext, range(cuda.device_count()))
         )
+    # torch, or an array's interface, can name a device that the library does not have.
+    devices = {device for device in devices if 0 <= device < _core.gpu_count()}
     with contextlib.suppress(IndexError):
         while True:
             buffer = _dropped.pop()
@@ -68,14 +75,17 @@ def _drop(buffer: _core.Buffer) -> None:
 
 
 def _pin(buffer: _core.Buffer, device: int) -> None:
-    buffer.pin(device, _drop)
+    buffer.watch(_drop)
+    buffer.pin(device)
     use(device)
 
 
 def welcome(buffer: _core.Buffer) -> None:
     """Page-lock a buffer of the pinned pool if this process uses CUDA, and if that can be done."""
+    # Even with no pin of its own, it may come to lie in a registration and be copied by DMA.
+    buffer.watch(_drop)
     if (device := current_device()) is not None:
-        with contextlib.suppress(OSError, MemoryError, TypeError):
+        with contextlib.suppress(OSError, MemoryError, TypeError, ValueError):
             _pin(buffer, device)
 
 

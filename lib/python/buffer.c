@@ -53,6 +53,13 @@ static void bequeath(struct buffer *buffer, cow_buf *buf)
 	PyErr_Restore(type, value, traceback);
 }
 
+/* This can wait for the GPUs, or for a thread that does. */
+static void unpin(cow_pin *pin)
+{
+	if (pin)
+		UNLOCKED(cow_pin_release(pin));
+}
+
 static void buffer_dealloc(PyObject *self)
 {
 	struct buffer *buffer = (struct buffer *)self;
@@ -62,7 +69,7 @@ static void buffer_dealloc(PyObject *self)
 	if (buffer->on_drop) {
 		bequeath(buffer, buf);
 	} else {
-		cow_pin_release(buffer->pin);
+		unpin(buffer->pin);
 		cow_release(buf);
 	}
 	cw_object_dealloc(self);
@@ -181,8 +188,12 @@ static PyObject *buffer_pin(PyObject *self, PyObject *args)
 
 	if (!PyArg_ParseTuple(args, "i", &device))
 		return NULL;
-	/* With the GIL, so that no other thread starts a copy while registrations are replaced. */
-	if (!buffer->pin && !(err = cow_pin_gpu(cw_handle_of(self), device, &pin)))
+	/* It may wait for work on the GPUs that only another thread can bring to an end. */
+	if (!buffer->pin)
+		UNLOCKED(err = cow_pin_gpu(cw_handle_of(self), device, &pin));
+	if (buffer->pin)
+		unpin(pin); /* another thread may have been quicker */
+	else
 		buffer->pin = pin;
 	return cw_done(err);
 }

@@ -5,6 +5,8 @@ torch cannot use that driver, so the tests make the driver calls that torch woul
 """
 
 import ctypes
+import faulthandler
+import threading
 import time
 from pathlib import Path
 
@@ -174,3 +176,26 @@ def test_a_pinned_array_from_before_the_first_use_of_cuda_outlasts_its_transfer(
     later = [cowshm.share(np.full(4096, 9, "u1"), pinned=True) for _ in range(4)]
     resume()
     assert (device.read() == 1).all() and later[0][0] == 9
+
+
+@needs_standin
+@isolated
+def test_other_threads_run_while_a_pin_or_its_end_waits_for_the_device():
+    driver = Driver()
+    faulthandler.dump_traceback_later(60, exit=True)
+    # The second is gone at once, but its registration stays, and the third lies across its end.
+    kept = cowshm.pin(cowshm.empty(3 * MIB, "u1", pinned=True))
+    shared = [cowshm.pin(cowshm.zeros(MIB, shared_writes=True))]
+    cowshm.copyto(driver.array(3 * MIB, "u1"), cowshm.empty(3 * MIB, "u1", pinned=True))
+    driver("cuStreamSynchronize", driver.stream)
+    while cowshm.stats()["used"] > kept.nbytes + shared[0].nbytes + MIB:
+        time.sleep(0.01)
+
+    def waits(step):
+        resume, resumed = driver.stall(), threading.Event()
+        threading.Timer(0.2, lambda: (resumed.set(), resume())).start()
+        step()
+        return resumed.is_set()
+
+    assert waits(lambda: cowshm.pin(cowshm.empty(5 * MIB, "u1", pinned=True)))
+    assert waits(shared.clear)

@@ -50,12 +50,16 @@ static PyObject *get_item(cow_buf *bundle, size_t index)
 	return cw_buffer_new(cow_bundle_get(bundle, index, &item), &item);
 }
 
+/* It gives the handle up: an item is mapped in place only if no bundle holds it too. */
 PyObject *cw_buffer_unbundle(PyObject *self, PyObject *Py_UNUSED(args))
 {
 	cow_buf *bundle = cw_handle_of(self);
+	PyObject *parts = Py_BuildValue("y#N", cow_data(bundle), (Py_ssize_t)cow_size(bundle),
+					list_of(bundle, cow_bundle_count(bundle), get_item));
 
-	return Py_BuildValue("y#N", cow_data(bundle), (Py_ssize_t)cow_size(bundle),
-			     list_of(bundle, cow_bundle_count(bundle), get_item));
+	cw_buffer_forget(self);
+	cow_release(bundle);
+	return parts;
 }
 
 PyObject *cw_region_strings(PyObject *self, PyObject *iterable)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from processes import MIB, fork, isolated, joined, started
+from processes import MIB, fork, isolated, joined, memory, started
 
 import cowshm
 
@@ -199,3 +199,22 @@ def test_other_threads_run_while_a_pin_or_its_end_waits_for_the_device():
 
     assert waits(lambda: cowshm.pin(cowshm.empty(5 * MIB, "u1", pinned=True)))
     assert waits(shared.clear)
+
+
+@needs_standin
+@isolated
+def test_a_pinned_array_in_a_container_comes_through_a_queue_pinned():
+    Driver()
+    with cowshm.Queue() as queue:
+        queue.put({"x": cowshm.pin(cowshm.share(np.arange(MIB), pinned=True))})
+        array = queue.get()["x"]
+    assert cowshm.is_pinned(array) and np.array_equal(array, np.arange(MIB))
+
+
+def test_an_array_in_a_container_is_written_in_place_after_a_queue():
+    with cowshm.Queue() as queue:
+        queue.put({"x": cowshm.zeros(32 * MIB, "u1")})
+        array = queue.get()["x"]
+    before = memory("Anonymous")
+    array[:] = 1
+    assert memory("Anonymous") - before < 8 * MIB

@@ -331,7 +331,7 @@ def _check_reach(block: Block | None, region: _core.Region) -> None:
 
 
 def from_buffer(buffer: _core.Buffer, framework: Framework = "numpy") -> Any:
-    """The value in a buffer. `framework` is for those that C describes."""
+    """The value in a buffer, which this takes over. `framework` is for those that C describes."""
     kind = buffer.kind
     if kind != _core.KIND_BUNDLE:
         welcome(buffer)

@@ -91,7 +91,7 @@ class _Broadcast:
         self.scope = self.region.open_scope()
         # Through a ticket, so that buffers of another region are copied once, not for each rank.
         bundle = self.region.redeem(self.region.bundle(b"", self.buffers).give(self.scope))
-        self.buffers = bundle.unbundle()[1]
+        self.buffers = bundle.clone().unbundle()[1]
         return {rank: bundle.clone().give(self.scope) for rank in followers}
 
     def accept(self, ticket: bytes | None) -> None:

@@ -218,3 +218,20 @@ def test_an_array_in_a_container_is_written_in_place_after_a_queue():
     before = memory("Anonymous")
     array[:] = 1
     assert memory("Anonymous") - before < 8 * MIB
+
+
+@needs_standin
+@isolated
+def test_device_arrays_agree_on_the_default_stream_however_they_name_it():
+    driver = Driver()
+    a, b = driver.array(10, "f4"), driver.array(10, "f4")
+    own = driver.stream.value
+    for value, streams in enumerate([(1, None), (0, 1), (None, None), (None, own), (own, None)]):
+        a.__cuda_array_interface__["stream"], b.__cuda_array_interface__["stream"] = streams
+        cowshm.copyto(b, np.full(10, value, "f4"))
+        driver("cuCtxSynchronize")
+        cowshm.copyto(a, b)
+        assert cowshm.compare(a, b) and (a.read() == value).all()
+    b.__cuda_array_interface__["stream"] = 1
+    with pytest.raises(ValueError, match="different devices or streams"):
+        cowshm.copyto(a, b)

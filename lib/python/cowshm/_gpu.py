@@ -13,6 +13,9 @@ from ._arrays import NDARRAY, View, is_plain, is_tensor, loaded_torch
 
 T = TypeVar("T")
 
+# The default stream in __cuda_array_interface__. For torch and the library it is 0.
+_LEGACY_STREAM = 1
+
 # The devices that this process has used through the package.
 _devices: set[int] = set()
 # Dropped buffers that still have to be handed to the devices.
@@ -122,7 +125,7 @@ class DeviceView(View):
         if is_tensor(x):
             super().__init__(x)
             handle = loaded_torch().cuda.current_stream(x.device).cuda_stream
-            self.stream: tuple[int, int] = x.device.index, handle
+            self.stream: tuple[int, int | None] = x.device.index, handle
             self.writable = True
             return
         interface = x.__cuda_array_interface__
@@ -133,7 +136,7 @@ class DeviceView(View):
         self.shape, self.itemsize = tuple(interface["shape"]), self.dtype.itemsize
         self.strides = tuple(interface.get("strides") or ()) or None
         device = getattr(getattr(x, "device", None), "id", current_device() or 0)
-        self.stream = device, interface.get("stream") or 0
+        self.stream = device, interface.get("stream")
 
 
 def on_device(x: Any) -> bool:
@@ -145,11 +148,14 @@ def _side(view: View) -> tuple[Any, int]:
 
 
 def _stream(*views: View) -> tuple[int, int]:
-    first, *others = (view.stream for view in views if isinstance(view, DeviceView))
-    if others and others[0] != first:
+    streams = [view.stream for view in views if isinstance(view, DeviceView)]
+    device = streams[0][0]
+    # An array with no stream has no work pending, so any will do for it.
+    handles = {0 if h == _LEGACY_STREAM else h for _, h in streams if h is not None}
+    if streams[-1][0] != device or len(handles) > 1:
         raise ValueError("the two arrays are on different devices or streams")
-    use(first[0])
-    return first
+    use(device)
+    return device, min(handles, default=0)
 
 
 def copy(target: View, source: View, scale: float = 1, non_blocking: bool = False) -> None:

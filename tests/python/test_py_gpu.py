@@ -9,6 +9,7 @@ import faulthandler
 import threading
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -235,3 +236,25 @@ def test_device_arrays_agree_on_the_default_stream_however_they_name_it():
     b.__cuda_array_interface__["stream"] = 1
     with pytest.raises(ValueError, match="different devices or streams"):
         cowshm.copyto(a, b)
+
+
+@needs_standin
+@isolated
+def test_a_dropped_array_that_cannot_be_held_is_kept_until_a_later_drop():
+    driver = Driver()
+    first, second = (cowshm.pin(cowshm.share(np.ones(MIB, "u1"), pinned=True)) for _ in range(2))
+    device, resume = driver.array(MIB, "u1"), driver.stall()
+    driver("cuMemcpyHtoDAsync_v2", device.address, first.ctypes.data, MIB, driver.stream)
+
+    def refuse(device, buffer):
+        raise OSError("another thread is capturing")
+
+    # Not a Mock, whose record of the call would keep the buffer.
+    with mock.patch.object(cowshm._core, "gpu_hold", refuse):
+        del first
+    assert cowshm.stats()["used"] >= 2 * MIB
+    del second
+    resume()
+    assert (device.read() == 1).all()
+    while cowshm.stats()["used"]:
+        time.sleep(0.01)

@@ -71,10 +71,13 @@ def _drop(buffer: _core.Buffer) -> None:
     with contextlib.suppress(IndexError):
         while True:
             buffer = _dropped.pop()
-            for device in devices:
-                # If this fails, the library has waited instead, or the context is gone.
-                with contextlib.suppress(OSError, MemoryError):
+            try:
+                for device in devices:
                     _core.gpu_hold(device, buffer)
+            except (OSError, MemoryError):
+                # While another thread captures, the library cannot wait instead either.
+                _dropped.append(buffer)
+                return
 
 
 def _pin(buffer: _core.Buffer, device: int) -> None:

@@ -322,7 +322,11 @@ class PendingCounts(_Named[_core.Pending]):
     def wait(
         self, node: int = 0, timeout: float | None = None, *, state: NodeState = NodeState.READY
     ) -> Counts:
-        """Wait until a node is in `state` or a later one, or raise TimeoutError."""
+        """Wait until a node is in `state` or a later one, or raise TimeoutError.
+
+        A wait for READY counts the input of a dead claimer within 100 ms. A wait for a later state
+        does not, so that `became_ready` goes to a caller that can start the node.
+        """
         return _counts(self._open().wait, node, state, timeout)
 
     def claim(self, node: int, input: int) -> None:
@@ -334,6 +338,7 @@ class PendingCounts(_Named[_core.Pending]):
         return _counts(self._open().deliver, node, input, bool(dead))
 
     def input(self, node: int, input: int) -> InputState:
+        """Read an input. A dead process's claim becomes DEAD in get(), or in wait() for READY."""
         return InputState(self._open().input(node, input))
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -184,7 +184,7 @@ def test_a_pinned_array_from_before_the_first_use_of_cuda_outlasts_its_transfer(
 def test_other_threads_run_while_a_pin_or_its_end_waits_for_the_device():
     driver = Driver()
     faulthandler.dump_traceback_later(60, exit=True)
-    # The second is gone at once, but its registration stays, and the third lies across its end.
+    # The upload leaves a registration behind, and the larger array then lies across its end.
     kept = cowshm.pin(cowshm.empty(3 * MIB, "u1", pinned=True))
     shared = [cowshm.pin(cowshm.zeros(MIB, shared_writes=True))]
     cowshm.copyto(driver.array(3 * MIB, "u1"), cowshm.empty(3 * MIB, "u1", pinned=True))

@@ -69,19 +69,22 @@ static uint32_t take_small(struct cw_shard *shard, size_t size)
 	return 0;
 }
 
+/* The stash is a hint: the spare may have been taken away, and its entry used for a small one. */
 static uint32_t take_stash(cow_region *region, size_t size)
 {
 	struct cw_region *r = &region->core;
-	uint32_t hold;
+	uint32_t hold, stays = 0;
 
 	cw_spin_lock(&region->stash_lock);
 	hold = cw_load(stash_of(r));
 	if (hold && !cw_spare_take(r, hold)) {
 		hold = 0;
 	} else if (hold && cw_held(r, hold)->pages != cw_div_up(size, CW_PAGE)) {
+		stays = cw_held(r, hold)->slab ? 0 : hold;
 		cw_spare_put(r, hold);
 		hold = 0;
 	}
+	cw_store(stash_of(r), stays);
 	cw_spin_unlock(&region->stash_lock);
 	return hold;
 }
@@ -101,14 +104,11 @@ static uint32_t take_spare(struct cw_shard *shard, size_t size, uint64_t now_ms)
 	return hold;
 }
 
-/* The stash is a hint that outlives its use, so look at the hold that it names. */
-static bool stash_taken(struct cw_region *r, uint32_t hold)
+static bool stash_taken(struct cw_region *r)
 {
 	uint32_t stash = cw_load(stash_of(r));
 
-	return stash && stash != hold &&
-	       cw_load(&r->holds[stash].owner) == cw_owner(CW_OWNER_SPARE, r->seat.id) &&
-	       !cw_load(&r->contexts[cw_load(&r->holds[stash].context)].slab);
+	return stash && cw_load(&r->holds[stash].owner) == cw_owner(CW_OWNER_SPARE, r->seat.id);
 }
 
 static bool worth_keeping(struct cw_region *r, const struct cw_local *local)
@@ -129,7 +129,7 @@ static bool stash(cow_region *region, const struct cw_local *local)
 	    local->size > cw_load(&r->header->settings[COW_SET_WARM_BYTES]))
 		return false;
 	cw_spin_lock(&region->stash_lock);
-	room = !stash_taken(r, local->hold);
+	room = !stash_taken(r);
 	if (room) {
 		cw_store(stash_of(r), local->hold);
 		CW_POINT("spare.stashed");

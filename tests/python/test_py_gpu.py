@@ -252,9 +252,9 @@ def test_a_dropped_array_that_cannot_be_held_is_kept_until_a_later_drop():
     # Not a Mock, whose record of the call would keep the buffer.
     with mock.patch.object(cowshm._core, "gpu_hold", refuse):
         del first
-    assert cowshm.stats()["used"] >= 2 * MIB
+    used = cowshm.stats()["used"]
     del second
     resume()
-    assert (device.read() == 1).all()
+    assert used >= 2 * MIB and (device.read() == 1).all()
     while cowshm.stats()["used"]:
         time.sleep(0.01)

@@ -11,9 +11,9 @@
 
 #ifdef __CUDACC__
 /* With 4 blocks to a multiprocessor there are enough loads in flight to fill the memory bus. */
-#define KERNEL(name, type)                                                    \
-	extern "C" __global__ void __launch_bounds__(CW_THREADS, 4) cw_##name( \
-		const __grid_constant__ struct cw_##type##_argument argument)
+#define KERNEL(name, type)                                          \
+	extern "C" __global__ void __launch_bounds__(CW_THREADS, 4) \
+		cw_##name(const __grid_constant__ struct cw_##type##_argument argument)
 #define INLINE static __device__ __forceinline__
 #define SELDOM static __device__ __noinline__
 #define UNROLL _Pragma("unroll")
@@ -67,7 +67,8 @@ INLINE void locate(const struct cw_walk *walk, uint32_t item, uint64_t at[3])
 		at[side] = walk->at[side];
 	for (int i = 0; i < walk->ndim; i++) {
 		const struct cw_walk_dim *dim = &walk->dim[i];
-		uint32_t rest = ((uint32_t)((uint64_t)item * dim->magic >> 32) + item) >> dim->shift;
+		uint32_t rest =
+			((uint32_t)((uint64_t)item * dim->magic >> 32) + item) >> dim->shift;
 
 		UNROLL
 		for (int side = 0; side < 3; side++)
@@ -90,7 +91,8 @@ INLINE uint16_t as_bfloat16(float value)
 {
 	uint32_t bits = cw_bits_of_float(value);
 
-	return (uint16_t)((isnan(value) ? bits | 0x400000 : bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+	return (uint16_t)((isnan(value) ? bits | 0x400000 : bits + 0x7fff + (bits >> 16 & 1)) >>
+			  16);
 }
 
 /* Of the two floats around @value, the odd one: a second rounding then does what one would. */
@@ -135,7 +137,7 @@ INLINE void store_converted(const struct cw_move_argument *how, uint64_t at, uin
 /* Neighbouring threads take neighbouring units, and each has all its loads in flight at once. */
 INLINE void rows(const struct cw_move_argument *how, uint32_t size)
 {
-	EACH_THREAD(t) {
+	EACH_THREAD (t) {
 		uint32_t first = BLOCK * CW_ROW_ROUNDS * CW_THREADS + t;
 		uint64_t at[CW_ROW_ROUNDS][3];
 		struct unit units[CW_ROW_ROUNDS];
@@ -210,7 +212,7 @@ INLINE void tiles(const struct cw_move_argument *how, uint32_t size)
 	locate(&how->walk, BLOCK, at);
 	x = edge_of(&how->x, (uint32_t)at[2], wide ? size : pitch);
 	y = edge_of(&how->y, (uint32_t)(at[2] >> 32), wide ? pitch : size);
-	EACH_THREAD(t) {
+	EACH_THREAD (t) {
 		struct share in = share_of(t, at[1], y, x);
 		struct unit units[CW_TILE_ROUNDS(1)];
 
@@ -225,7 +227,7 @@ INLINE void tiles(const struct cw_move_argument *how, uint32_t size)
 	}
 	x.step = how->x.step[0];
 	y.step = how->y.step[0];
-	EACH_THREAD(t) {
+	EACH_THREAD (t) {
 		struct share out = share_of(t, at[0], x, y);
 		const char *cell = (const char *)cells;
 
@@ -267,27 +269,27 @@ INLINE void reduce(struct cw_tally *tallies, uint64_t to)
 	PER_THREAD(int, taken);
 	int found;
 
-	EACH_THREAD(t) {
+	EACH_THREAD (t) {
 		failures[t] = tallies[MINE(t)].failures;
 		taken[MINE(t)] = 0;
 	}
 	for (uint32_t half = CW_THREADS / 2; half; half /= 2)
-		EACH_THREAD(t)
+		EACH_THREAD (t)
 			if (t < half)
 				failures[t] += failures[t + half];
 	found = failures[0] < COW_COMPARE_WORST ? (int)failures[0] : COW_COMPARE_WORST;
 	for (int rank = 0; rank < found; rank++) {
-		EACH_THREAD(t) {
+		EACH_THREAD (t) {
 			heads[t].error = -1;
 			heads[t].index = UINT64_MAX;
 			if (taken[MINE(t)] < tallies[MINE(t)].nworst)
 				heads[t] = tallies[MINE(t)].worst[taken[MINE(t)]];
 		}
 		for (uint32_t half = CW_THREADS / 2; half; half /= 2)
-			EACH_THREAD(t)
+			EACH_THREAD (t)
 				if (t < half && cw_is_worse(&heads[t + half], &heads[t]))
 					heads[t] = heads[t + half];
-		EACH_THREAD(t) {
+		EACH_THREAD (t) {
 			const struct cw_tally *mine = &tallies[MINE(t)];
 
 			if (taken[MINE(t)] < mine->nworst &&
@@ -295,7 +297,7 @@ INLINE void reduce(struct cw_tally *tallies, uint64_t to)
 				sum->worst[rank] = mine->worst[taken[MINE(t)]++];
 		}
 	}
-	EACH_THREAD(t) {
+	EACH_THREAD (t) {
 		if (t)
 			continue;
 		sum->failures = failures[0];
@@ -375,7 +377,8 @@ INLINE void compare_groups(const struct cw_compare_argument *how, uint32_t first
 		for (uint32_t k = 0; k < COMPARE_ROUNDS; k++) {
 			uint64_t at[3];
 
-			locate(&how->walk, first + k * stride < count ? first + k * stride : first, at);
+			locate(&how->walk, first + k * stride < count ? first + k * stride : first,
+			       at);
 			a[k] = load(GLOBAL(at[0], group), group);
 			b[k] = load(GLOBAL(at[1], group), group);
 		}
@@ -384,7 +387,8 @@ INLINE void compare_groups(const struct cw_compare_argument *how, uint32_t first
 			if (!words_pass(how, a[k].low, b[k].low) ||
 			    (group == CW_VECTOR && !words_pass(how, a[k].high, b[k].high)))
 				doubtful |= 1U << k;
-		for (uint32_t item = first; doubtful && item < count; item += stride, doubtful >>= 1)
+		for (uint32_t item = first; doubtful && item < count;
+		     item += stride, doubtful >>= 1)
 			if (doubtful & 1)
 				judge(how, item, tally);
 	}
@@ -394,7 +398,7 @@ KERNEL(compare, compare)
 {
 	PER_THREAD(struct cw_tally, tallies);
 
-	EACH_THREAD(t) {
+	EACH_THREAD (t) {
 		struct cw_tally *mine = &tallies[MINE(t)];
 		uint32_t first = BLOCK * CW_THREADS + t;
 
@@ -416,7 +420,7 @@ KERNEL(merge, merge)
 {
 	PER_THREAD(struct cw_tally, tallies);
 
-	EACH_THREAD(t) {
+	EACH_THREAD (t) {
 		struct cw_tally *mine = &tallies[MINE(t)];
 
 		mine->failures = 0;

@@ -141,6 +141,9 @@ void cw_gate_reopen(bool child);
 void cw_rcu_enter(void);
 void cw_rcu_exit(void);
 void cw_rcu_synchronize(void);
+/* With the gate shut. */
+void cw_rcu_before_fork(void);
+void cw_rcu_after_fork(bool child);
 
 /* attach.c */
 

@@ -11,7 +11,6 @@
  */
 #include <stdlib.h>
 #include <string.h>
-#include <urcu/urcu-bp.h>
 
 #include "buffer/mapping.h"
 #include "os/memory.h"
@@ -180,7 +179,7 @@ static void before_fork(void)
 		if (err || seat_heir(region))
 			save_bequest(region);
 	}
-	urcu_bp_before_fork();
+	cw_rcu_before_fork();
 	errno = saved;
 }
 
@@ -198,7 +197,7 @@ static void after_fork_in_parent(void)
 {
 	int saved = errno;
 
-	urcu_bp_after_fork_parent();
+	cw_rcu_after_fork(false);
 	for (cow_region *region = cw_regions(); region; region = region->next) {
 		if (region->heir.anchor)
 			cw_os_unmap(region->heir.anchor, CW_PAGE);
@@ -303,7 +302,7 @@ static void after_fork_in_child(void)
 {
 	int saved = errno;
 
-	urcu_bp_after_fork_child();
+	cw_rcu_after_fork(true);
 	for (cow_region *region = cw_regions(); region; region = region->next) {
 		for (int shard = 0; shard < CW_SHARDS; shard++)
 			for (int size = 0; size < CW_CLASSES; size++)

@@ -19,6 +19,8 @@ static char grace;
 #define GATE_INITIALIZER PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP
 
 static pthread_rwlock_t gate = GATE_INITIALIZER;
+/* Set inside the gate. liburcu's fork calls do not nest, so they are made only once they matter. */
+static bool rcu_used;
 
 static _Thread_local struct {
 	unsigned depth;
@@ -96,6 +98,7 @@ void cw_rcu_enter(void)
 	if (cw_unlikely(!me.reader)) {
 		cw_gate_enter();
 		me.reader = true;
+		cw_store(&rcu_used, true);
 		urcu_bp_register_thread();
 		cw_gate_exit();
 	}
@@ -110,6 +113,21 @@ void cw_rcu_exit(void)
 
 void cw_rcu_synchronize(void)
 {
+	cw_store(&rcu_used, true);
 	urcu_bp_synchronize_rcu();
 	__tsan_acquire(&grace);
+}
+
+void cw_rcu_before_fork(void)
+{
+	if (rcu_used)
+		urcu_bp_before_fork();
+}
+
+void cw_rcu_after_fork(bool child)
+{
+	if (rcu_used && child)
+		urcu_bp_after_fork_child();
+	else if (rcu_used)
+		urcu_bp_after_fork_parent();
 }

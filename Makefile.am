@@ -67,14 +67,14 @@ bench: all
 installcheck-local:
 	$(srcdir)/tests/install/check '$(abs_srcdir)' '$(bindir)' '$(libdir)'
 
-# clang-tidy, on every C file that this configuration can compile.
+# clang-tidy, on every C file. It needs the headers of CUDA, Python and iceoryx for some.
 if !CUDA
 tidy_skipped = ':!lib/gpu' ':!tests/gpu' ':!tests/bench/gpu*'
 endif
 tidy:
+	printf '%s\n' -std=gnu11 -D_GNU_SOURCE -DCOWSHM_TESTING -DHAVE_CUDA=1 '-DPACKAGE_VERSION="0"' \
+		-I'$(abs_srcdir)'/include -I'$(abs_srcdir)'/lib -I'$(abs_srcdir)'/tests $(CUDA_CPPFLAGS) \
+		$(ICEORYX_CFLAGS) $(NCURSES_CFLAGS) $(SMARTCOLS_CFLAGS) $(PYTHON_CPPFLAGS) >compile_flags.txt
 	cd $(srcdir) && git ls-files -z -- '*.c' $(tidy_skipped) | \
-		xargs -0 -n 4 -P "$$(nproc)" sh -c 'clang-tidy --quiet "$$@" -- $$0 2>&1' \
-		"-std=gnu11 -D_GNU_SOURCE -DCOWSHM_TESTING -DHAVE_CUDA=1 -DPACKAGE_VERSION=\"0\" \
-		-Iinclude -Ilib -Itests $(tidy_flags)"
-tidy_flags = $(CUDA_CPPFLAGS) $(ICEORYX_CFLAGS) $(NCURSES_CFLAGS) $(SMARTCOLS_CFLAGS) \
-	$(PYTHON_CPPFLAGS)
+		xargs -0 -n 4 -P "$$(nproc)" clang-tidy --quiet -p '$(abs_builddir)'
+CLEANFILES += compile_flags.txt

@@ -134,7 +134,7 @@ static int discard_alike(struct cw_block *block, char *at, size_t size, bool may
 		return -1;
 	if (may_wait)
 		err = cow_discard(block->buf, at - block->start, size);
-	else
+	else /* NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): it is inside a block. */
 		memset(at, 0, size);
 	if ((traits & PROTECTION &&
 	     cw_next.mprotect(at, size, (traits & PROTECTION) ^ PROT_USUAL)) ||

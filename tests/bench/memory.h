@@ -93,7 +93,7 @@ static inline size_t bench_random(uint64_t *state, size_t limit)
 	return (*state >> 32) * limit >> 32;
 }
 
-/* Run the rows that the arguments name, or all. Copies use one thread, as the peers' do. */
+/* Run the rows that the arguments name, or all. Copies use one thread, as the peers' do, unless $COWSHM_THREADS is set. */
 struct bench_row {
 	const char *name;
 	void (*run)(cow_region *region);
@@ -101,7 +101,7 @@ struct bench_row {
 
 static inline int bench_rows(const struct bench_row *rows, size_t count, char **arguments)
 {
-	BENCH_OK(cow_set_threads(1));
+	BENCH_OK(setenv("COWSHM_THREADS", "1", 0));
 	setvbuf(stdout, NULL, _IOLBF, 0);
 	for (size_t i = 0; i < count; i++) {
 		bool wanted = !arguments[1];

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
 core_sources += \
 	lib/region/alloc.c \
+	lib/region/bucket.c \
 	lib/region/budget.c \
 	lib/region/check.c \
 	lib/region/format.h \

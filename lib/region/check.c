@@ -71,9 +71,11 @@ static int check_tables(struct survey *s)
 		REQUIRE(table.top && table.top <= table.backed &&
 				table.backed >= cw_table_shapes[id].initial &&
 				table.backed <= r->layout.table_capacity[id] &&
-				(id < CW_BLOCKS ||
+				(!cw_is_blocks(id) ||
 				 (table.top > 1 && !(table.top & (table.top - 1)))),
 			"the table of %s has impossible bounds", cw_table_shapes[id].what);
+		REQUIRE(id < CW_BLOCKS || !table.free_count, "the table of %s has no free list",
+			cw_table_shapes[id].what);
 		s->top[id] = table.top;
 	}
 	return 0;
@@ -315,16 +317,19 @@ static int check_context_lists(struct survey *s)
 {
 	const struct cw_region *r = s->r;
 
-	for (uint32_t bucket = 0; bucket < CW_NAME_BUCKETS; bucket++) {
-		for (uint32_t at = r->header->buckets[bucket]; at; at = r->contexts[at].next) {
+	REQUIRE(s->names == r->header->names, "names are miscounted");
+	for (uint32_t index = 0; index < s->top[CW_BUCKETS]; index++) {
+		const uint32_t *bucket = cw_table_link(r, CW_BUCKETS, index);
+
+		for (uint32_t at = *bucket; at; at = r->contexts[at].next) {
+			const struct cw_name *record;
 			struct cw_context context;
 
 			REQUIRE(is_live(s, at, CW_NAME) && s->names--, "a list of names is broken");
 			context = r->contexts[at];
+			record = cw_bytes(r, &context);
 			REQUIRE(cw_context_in_bounds(r, &context) &&
-					((struct cw_name *)cw_bytes(r, &context))->hash %
-							CW_NAME_BUCKETS ==
-						bucket,
+					cw_bucket_of(r, record->hash) == bucket,
 				"name %u is in the wrong list", at);
 		}
 	}

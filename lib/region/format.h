@@ -29,7 +29,6 @@
 #define CW_SMALL_MAX ((size_t)16 << 10)
 #define CW_ALIGN 64
 #define CW_CLASSES 44
-#define CW_NAME_BUCKETS 32768
 #define CW_NAME_EVENTS 64
 
 enum cw_pool {
@@ -43,8 +42,9 @@ enum cw_table_id {
 	CW_CONTEXTS,
 	CW_HOLDS,
 	CW_SLABS,
-	CW_BLOCKS, /* one table for each pool */
-	CW_TABLES = CW_BLOCKS + CW_POOLS,
+	CW_BLOCKS,			   /* one table for each pool */
+	CW_BUCKETS = CW_BLOCKS + CW_POOLS, /* derived: from entry 0 on, the first name of a chain */
+	CW_TABLES,
 };
 
 struct cw_table {
@@ -78,7 +78,7 @@ struct cw_identity {
 };
 
 struct cw_header {
-	struct cw_identity identity;
+	_Alignas(4096) struct cw_identity identity;
 
 	/* Read often, written seldom. */
 	_Alignas(64) uint64_t tick_ms;
@@ -92,6 +92,7 @@ struct cw_header {
 	uint64_t version_floor;	    /* truth: the highest version that a removed name had */
 	uint32_t trash;		    /* derived: contexts that wait to be punched */
 	uint32_t in_transit;	    /* derived: contexts being filled or punched, trash included */
+	uint32_t names;		    /* derived: claims included */
 
 	_Alignas(64) struct cw_table tables[CW_TABLES];
 	struct cw_pool_state pools[CW_POOLS];
@@ -99,8 +100,6 @@ struct cw_header {
 	_Alignas(64) uint64_t last_member; /* truth: ids are never reused */
 	uint64_t copied, reaped, repairs;  /* for statistics only */
 	struct cw_event published[CW_NAME_EVENTS];
-
-	_Alignas(4096) uint32_t buckets[CW_NAME_BUCKETS]; /* derived: names by hash */
 };
 
 /* A member is alive while the file's byte at offset @id is locked. */
@@ -242,7 +241,7 @@ struct cw_name {
 };
 
 _Static_assert(sizeof(struct cw_identity) == 256, "the format is fixed");
-_Static_assert(sizeof(struct cw_header) == 4096 + 4 * CW_NAME_BUCKETS, "the format is fixed");
+_Static_assert(sizeof(struct cw_header) == 4096, "the format is fixed");
 _Static_assert(sizeof(struct cw_member) == 64, "the format is fixed");
 _Static_assert(sizeof(struct cw_context) == 48, "the format is fixed");
 _Static_assert(sizeof(struct cw_hold) == 16, "the format is fixed");

@@ -68,7 +68,7 @@ int cw_picture_take(struct cw_reader *reader, struct cw_picture *picture)
 		size_t stride = cw_table_shapes[id].stride;
 		uint32_t backed = cw_load(&r->header->tables[id].backed), top = cw_table_top(r, id);
 
-		if (id == CW_SLABS)
+		if (id == CW_SLABS || id == CW_BUCKETS)
 			continue;
 		picture->top[id] = top = MAX(MIN(top, backed), 1);
 		picture->tables[id] = cw_os_calloc(top, stride);

@@ -21,6 +21,11 @@ struct cw_table_shape {
 
 extern const struct cw_table_shape cw_table_shapes[CW_TABLES];
 
+static inline bool cw_is_blocks(enum cw_table_id id)
+{
+	return id >= CW_BLOCKS && id < CW_BLOCKS + CW_POOLS;
+}
+
 uint32_t cw_table_take(struct cw_region *r, enum cw_table_id id);
 void cw_table_put(struct cw_region *r, enum cw_table_id id, uint32_t index);
 uint32_t *cw_table_link(const struct cw_region *r, enum cw_table_id id, uint32_t index);
@@ -116,10 +121,19 @@ void cw_hold_retarget(struct cw_region *r, uint32_t hold, uint32_t context);
 /* Drop the hold if it is a spare. */
 void cw_hold_steal(struct cw_region *r, uint32_t hold);
 
-/* name.c */
+/* bucket.c */
 
+static inline struct cw_name *cw_name_record(const struct cw_region *r, uint32_t context)
+{
+	return cw_bytes(r, &r->contexts[context]);
+}
+
+uint32_t *cw_bucket_of(const struct cw_region *r, uint32_t hash);
 void cw_name_link(struct cw_region *r, uint32_t context);
 void cw_name_unlink(struct cw_region *r, uint32_t context);
+void cw_name_unlink_all(struct cw_region *r);
+/* The context of a name or a claim, or 0. An inspector needs no lock for it. */
+uint32_t cw_name_find(struct cw_region *r, const char *name);
 
 /* repair.c */
 

@@ -51,6 +51,7 @@ static void lay_out(uint64_t limit, struct cw_geometry *layout)
 	capacity[CW_CONTEXTS] = clamp(limit / 64, 1 << 14, 1 << CW_CONTEXT_BITS);
 	capacity[CW_HOLDS] = clamp(limit / 32, 1 << 16, 2 << CW_CONTEXT_BITS);
 	capacity[CW_SLABS] = clamp(limit / CW_SLAB_SIZE + 256, 0, 1 << 22);
+	capacity[CW_BUCKETS] = capacity[CW_CONTEXTS];
 	for (int pool = 0; pool < CW_POOLS; pool++) {
 		capacity[CW_BLOCKS + pool] = cw_table_shapes[CW_BLOCKS + pool].initial;
 		while (capacity[CW_BLOCKS + pool] < layout->pool_blocks[pool])
@@ -70,8 +71,7 @@ static void lay_out(uint64_t limit, struct cw_geometry *layout)
 
 static uint64_t default_limit(int fd)
 {
-	/* The file is under 5 times its budget, and is to take at most half of the address space.
-	 */
+	/* The file is under 5 times its budget, and may take half of the address space. */
 	uint64_t by_rlimit = MIN(cw_os_rlimit(RLIMIT_FSIZE) / 5, cw_os_rlimit(RLIMIT_AS) / 10);
 	uint64_t limit = cw_os_memory_limit() / 4 * 3;
 	struct statvfs fs;
@@ -131,7 +131,7 @@ int cw_region_format(int fd, const char *name, uint64_t limit)
 	r.header->settings[COW_SET_PINNED_BYTES] = cw_round_up(identity.limit, CW_HUGE);
 	for (int id = 0; id < CW_TABLES; id++) {
 		r.header->tables[id].backed = cw_table_shapes[id].initial;
-		r.header->tables[id].top = id < CW_BLOCKS ? 1 : cw_table_shapes[id].initial;
+		r.header->tables[id].top = cw_is_blocks(id) ? cw_table_shapes[id].initial : 1;
 	}
 	for (int pool = 0; pool < CW_POOLS; pool++)
 		cw_heap_rebuild(&r, pool);

@@ -22,7 +22,8 @@ bool cw_member_alive(struct cw_region *r, uint64_t id)
 	return id < CW_NUMBER_MAX && (fd < 0 || cw_os_byte_locked(fd, id) || cw_region_fd(r) != fd);
 }
 
-/* The lock is on a description that only the anchor refers to, so it ends with the address space.
+/*
+ * The lock is on a description that only the anchor refers to, so it ends with the address space.
  */
 static int come_alive(struct cw_region *r, struct cw_seat *seat)
 {
@@ -157,7 +158,8 @@ void cw_reap(struct cw_region *r)
 		unsigned count = 0;
 
 		for (; entry < cw_table_top(r, CW_MEMBERS) && count < REAP_BATCH; entry++) {
-			/* Pairs with the release in cw_member_join(): the byte is locked by then.
+			/*
+			 * Pairs with the release in cw_member_join(): the byte is locked by then.
 			 */
 			uint64_t id = cw_acquire(&r->members[entry].id);
 

@@ -9,62 +9,12 @@
 
 static const char *const kind_names[] = { "a buffer", "a queue", "a set of pending counts" };
 
-static struct cw_name *record_of(const struct cw_region *r, uint32_t context)
-{
-	return cw_bytes(r, &r->contexts[context]);
-}
-
-static uint32_t *bucket_of(const struct cw_region *r, uint32_t hash)
-{
-	return &r->header->buckets[hash % CW_NAME_BUCKETS];
-}
-
 struct cw_event *cw_name_event(struct cw_region *r, const char *name)
 {
 	return &r->header->published[cw_hash(name, strlen(name)) % CW_NAME_EVENTS];
 }
 
-void cw_name_link(struct cw_region *r, uint32_t context)
-{
-	uint32_t *bucket = bucket_of(r, record_of(r, context)->hash);
-
-	r->contexts[context].next = *bucket;
-	*bucket = context;
-	CW_POINT("name.linked");
-}
-
-void cw_name_unlink(struct cw_region *r, uint32_t context)
-{
-	const struct cw_name *record = record_of(r, context);
-	uint32_t *link = bucket_of(r, record->hash);
-
-	while (*link != context)
-		link = &r->contexts[*link].next;
-	*link = r->contexts[context].next;
-	CW_POINT("name.unlinked");
-	cw_event_signal(cw_name_event(r, record->text));
-}
-
-/* Safe without the lock, as is published(). */
-static uint32_t find(const struct cw_region *r, const char *name)
-{
-	size_t length = strlen(name);
-	uint32_t hash = cw_hash(name, length), top = cw_table_top(r, CW_CONTEXTS);
-	uint32_t index = *bucket_of(r, hash);
-
-	for (uint32_t steps = 0; index && index < top && steps < top; steps++) {
-		struct cw_context context = r->contexts[index];
-		const struct cw_name *record = cw_bytes(r, &context);
-
-		if (context.size == sizeof(*record) + length + 1 &&
-		    cw_context_in_bounds(r, &context) && record->hash == hash &&
-		    !memcmp(record->text, name, length))
-			return index;
-		index = context.next;
-	}
-	return 0;
-}
-
+/* Safe without the lock. */
 static bool published(const struct cw_region *r, uint32_t context)
 {
 	uint32_t keeper = r->contexts[context].keeper;
@@ -75,7 +25,7 @@ static bool published(const struct cw_region *r, uint32_t context)
 
 uint32_t cw_name_value(struct cw_region *r, const char *name)
 {
-	uint32_t context = find(r, name), child = r->contexts[context].children;
+	uint32_t context = cw_name_find(r, name), child = r->contexts[context].children;
 
 	if (!published(r, context) || child >= cw_table_top(r, CW_HOLDS))
 		return 0;
@@ -85,7 +35,7 @@ uint32_t cw_name_value(struct cw_region *r, const char *name)
 
 uint64_t cw_name_version(struct cw_region *r, const char *name)
 {
-	struct cw_context context = r->contexts[find(r, name)];
+	struct cw_context context = r->contexts[cw_name_find(r, name)];
 
 	if (context.kind != CW_NAME || !cw_context_in_bounds(r, &context))
 		return 0;
@@ -104,7 +54,7 @@ static int check_text(const struct cw_region *r, const char *name)
 
 static int check_kind(const struct cw_region *r, uint32_t context, enum cow_name_kind kind)
 {
-	const struct cw_name *record = record_of(r, context);
+	const struct cw_name *record = cw_name_record(r, context);
 
 	if (record->kind == kind)
 		return 0;
@@ -131,7 +81,7 @@ static int enter_name(struct cw_region *r, const char *name, uint32_t *context, 
 	*claimed = false;
 	if (err || (err = cw_enter(r, 0, 1, CW_PAST_BUDGET)))
 		return err;
-	*context = find(r, name);
+	*context = cw_name_find(r, name);
 	if (*context)
 		return 0;
 	cw_unlock(r);
@@ -148,7 +98,7 @@ static int enter_name(struct cw_region *r, const char *name, uint32_t *context, 
 		cw_drop(r, hold);
 		return err;
 	}
-	*context = find(r, name);
+	*context = cw_name_find(r, name);
 	if (*context) {
 		cw_hold_drop(r, hold);
 		return 0;
@@ -166,7 +116,7 @@ static int enter_name(struct cw_region *r, const char *name, uint32_t *context, 
 static void assign(struct cw_region *r, uint32_t index, const struct cw_binding *binding)
 {
 	const struct cw_context *context = &r->contexts[index];
-	struct cw_name *record = record_of(r, index);
+	struct cw_name *record = cw_name_record(r, index);
 
 	/* The version first: a death in between announces the old bytes anew, and hides nothing. */
 	record->version++;
@@ -209,12 +159,12 @@ int cw_name_get(struct cw_region *r, const char *name, enum cow_name_kind kind, 
 
 	if (err || (err = cw_enter(r, 0, 1, CW_PAST_BUDGET)))
 		return err;
-	context = find(r, name);
+	context = cw_name_find(r, name);
 	err = published(r, context) ? check_kind(r, context, kind) : -ENOENT;
-	if (!err && record_of(r, context)->version <= *version)
+	if (!err && cw_name_record(r, context)->version <= *version)
 		err = -ENOENT;
 	if (!err) {
-		*version = record_of(r, context)->version;
+		*version = cw_name_record(r, context)->version;
 		*hold = cw_hold_add(r, r->holds[r->contexts[context].children].context, cw_self(r));
 	}
 	cw_unlock(r);
@@ -248,7 +198,7 @@ void cw_name_unclaim(struct cw_region *r, const char *name)
 	uint32_t context;
 
 	cw_lock(r);
-	context = find(r, name);
+	context = cw_name_find(r, name);
 	if (context && r->holds[r->contexts[context].keeper].owner == cw_self(r))
 		cw_hold_drop(r, r->contexts[context].keeper);
 	cw_leave(r);
@@ -263,9 +213,10 @@ int cw_name_remove(struct cw_region *r, const char *name)
 	if (err)
 		return err;
 	cw_lock(r);
-	context = find(r, name);
+	context = cw_name_find(r, name);
 	if (published(r, context)) {
-		header->version_floor = MAX(header->version_floor, record_of(r, context)->version);
+		header->version_floor =
+			MAX(header->version_floor, cw_name_record(r, context)->version);
 		CW_POINT("name.retired");
 		cw_hold_drop(r, r->contexts[context].keeper);
 	} else {

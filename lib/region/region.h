@@ -178,7 +178,8 @@ uint32_t cw_table_top(const struct cw_region *r, enum cw_table_id id);
 
 /* hold.c: all locked. */
 
-/* A new context like @model, and the first hold on it, which is returned. Takes an entry of each.
+/*
+ * A new context like @model, and the first hold on it, which is returned. Takes an entry of each.
  */
 uint32_t cw_context_create(struct cw_region *r, const struct cw_context *model, uint64_t owner);
 /* Takes a hold entry. */

@@ -56,7 +56,7 @@ static void clear_space(struct cw_region *r)
 		memset(r->slabs[index].used, 0, sizeof(r->slabs[index].used));
 		r->slabs[index].taken = 0;
 	}
-	memset(r->header->buckets, 0, sizeof(r->header->buckets));
+	cw_name_unlink_all(r);
 	r->header->trash = r->header->in_transit = 0;
 	CW_POINT("repair.emptied");
 }

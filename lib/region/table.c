@@ -16,6 +16,7 @@ const struct cw_table_shape cw_table_shapes[CW_TABLES] = {
 	[CW_SLABS] = { "slabs", sizeof(struct cw_slab), offsetof(struct cw_slab, next), 256, true },
 	[CW_BLOCKS + CW_POOL_PLAIN] = { "blocks", sizeof(struct cw_block), 0, 32 },
 	[CW_BLOCKS + CW_POOL_PINNED] = { "blocks", sizeof(struct cw_block), 0, 32 },
+	[CW_BUCKETS] = { "names", sizeof(uint32_t), 0, 4096 },
 };
 
 uint32_t cw_table_top(const struct cw_region *r, enum cw_table_id id)

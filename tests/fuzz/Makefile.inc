@@ -20,9 +20,8 @@ FUZZ_TARGETS = ticket region npy safetensors
 EXTRA_PROGRAMS += tests/fuzz/fuzzer
 tests_fuzz_fuzzer_SOURCES = tests/fuzz/libfuzzer.c tests/support/support.c $(fuzz_sources) \
 	$(core_sources)
-# Tracing comparisons is slow on regions, whose checker reads 32,768 buckets.
 tests_fuzz_fuzzer_CFLAGS = -std=gnu11 -pthread -fsanitize=fuzzer,address,undefined \
-	-fno-sanitize-recover=all -fno-sanitize-coverage=trace-cmp
+	-fno-sanitize-recover=all
 tests_fuzz_fuzzer_LDFLAGS =
 tests_fuzz_fuzzer_LDADD = $(core_libs)
 

@@ -40,26 +40,24 @@ static void add_span(const void *start, size_t size)
 
 static void find_spans(const struct cw_region *r)
 {
-	static const size_t strides[CW_TABLES] = {
-		sizeof(*r->members), sizeof(*r->contexts),    sizeof(*r->holds),
-		sizeof(*r->slabs),   sizeof(struct cw_block), sizeof(struct cw_block)
-	};
+	static const size_t strides[CW_TABLES] = { sizeof(*r->members),	    sizeof(*r->contexts),
+						   sizeof(*r->holds),	    sizeof(*r->slabs),
+						   sizeof(struct cw_block), sizeof(struct cw_block),
+						   sizeof(uint32_t) };
 
 	add_span(r->header, offsetof(struct cw_header, published) + sizeof(r->header->published));
 	for (int id = 0; id < CW_TABLES; id++)
 		add_span(r->window + r->layout.table_offset[id],
-			 MIN(cw_table_top(r, id) + 1, id < CW_BLOCKS ? UINT32_MAX : 8) *
+			 MIN(cw_table_top(r, id) + 1,
+			     id < CW_BLOCKS || id == CW_BUCKETS ? UINT32_MAX : 8) *
 				 strides[id]);
 	for (uint32_t index = 1; index < cw_table_top(r, CW_CONTEXTS); index++) {
 		const struct cw_context *context = &r->contexts[index];
-		const struct cw_name *name = cw_bytes(r, context);
 
 		if (context->kind && context->kind != CW_CHUNK && context->size &&
 		    context->offset && context->kind != CW_PIN &&
 		    (context->kind != CW_BUFFER || context->size <= EDITED_BUFFER_MAX))
-			add_span(name, context->size);
-		if (context->kind == CW_NAME)
-			add_span(&r->header->buckets[name->hash % CW_NAME_BUCKETS & ~1U], 8);
+			add_span(cw_bytes(r, context), context->size);
 	}
 }
 

@@ -8,7 +8,8 @@
 
 enum fuzz_region_options {
 	FUZZ_FIX_CHECKSUM = 1 << 0,
-	/* The member died holding the lock, so only the truth is checked, and the rest is rebuilt.
+	/*
+	 * The member died holding the lock, so only the truth is checked, and the rest is rebuilt.
 	 */
 	FUZZ_DEAD_OWNER = 1 << 1,
 	/* To the first edit's value. All these bits, because little comes of it. */
@@ -27,7 +28,7 @@ enum fuzz_operation {
 };
 
 struct fuzz_edit {
-	uint8_t span; /* the header, a table, an object's bytes or a name's bucket */
+	uint8_t span; /* the header, a table or an object's bytes */
 	uint8_t operation;
 	uint16_t at;
 	uint32_t value;

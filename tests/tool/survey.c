@@ -219,6 +219,33 @@ Test(survey, works_while_a_member_is_stopped_inside_the_lock)
 	cow_region_close(region);
 }
 
+Test(survey, finds_every_name_while_a_member_is_stopped_with_a_chain_of_names_undone)
+{
+	for (unsigned nth = 1; nth <= 16; nth++) {
+		cow_region *region = t_region(64 * MIB), *inspector = inspector_of(region);
+		struct cow_summary summary;
+		pid_t child;
+
+		for (char name[] = "a"; *name <= 'z'; ++*name)
+			t_publish(region, name, *name, 1);
+		IN_CHILD (child) {
+			cw_testing_arm("name.split", nth, SIGSTOP);
+			for (char name[] = "A"; *name <= 'Z'; ++*name)
+				t_publish(region, name, 1, 1);
+		}
+		EQUAL(waitpid(child, NULL, WUNTRACED), child);
+		for (char name[] = "a"; *name <= 'z'; ++*name) {
+			OK(cow_peek(inspector, name, &summary, NULL, NULL));
+			EQUAL(summary.size, *name);
+		}
+		FAILS(cow_peek(inspector, "none", &summary, NULL, NULL), ENOENT, "'none'");
+		t_kill(child);
+		OK(cow_region_check(region));
+		cow_region_close(inspector);
+		cow_region_close(region);
+	}
+}
+
 Test(survey, never_crashes_on_damaged_tables_or_records)
 {
 	cow_region *region = t_region(64 * MIB), *inspector = inspector_of(region);

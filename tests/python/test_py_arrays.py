@@ -203,6 +203,16 @@ def test_shared_writes_reach_every_holder_but_a_clone(size):
     assert all((holder == 5).all() for holder in holders) and not clone.any()
 
 
+def test_overlapping_windows_go_on_sharing_writes_and_their_clone_does_not():
+    array = cowshm.zeros(4096, "u1", shared_writes=True)
+    windows = np.lib.stride_tricks.sliding_window_view(array, 3)
+    holders = [through_a_name(windows), through_a_queue([windows, array])[0]]
+    clone = cowshm.clone(windows)
+    array.fill(5)
+    clone[0, 1] = 1
+    assert all((holder == 5).all() for holder in holders) and clone.sum() == 1
+
+
 def test_shared_writes_do_not_silently_stop_at_another_region(region):
     array = cowshm.share(np.ones(4), shared_writes=True)
     with pytest.raises(ValueError, match="cannot share its writes"):

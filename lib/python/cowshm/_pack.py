@@ -82,12 +82,11 @@ def _disjoint(group: list[View]) -> bool:
         return False
 
 
-def _groups(views: list[View]) -> Iterator[list[View]]:
+def _groups(views: list[View], apart: Callable[[View], bool]) -> Iterator[list[View]]:
     group: list[View] = []
     end = 0
     for view in sorted(views, key=lambda view: view.start):
-        # NumPy has no safe way to write to elements that repeat, so those are spelled out.
-        if not view.nbytes or (view.role == NDARRAY and view.nbytes > view.end - view.start):
+        if apart(view):
             yield [view]
         elif view.start < end:
             group.append(view)
@@ -202,13 +201,20 @@ class Packer:
     def _place_items(self) -> None:
         items, self._items = self._items, []
         places: dict[View, Place] = {}
-        for group in _groups([item for item in items if type(item) is View]):
+        for group in _groups([item for item in items if type(item) is View], self._apart):
             places.update(zip(group, self._place_group(group), strict=True))
         for item in items:
             if type(item) is View:
                 self.places.append(places[item])
             else:
                 self.places.append((self._add(item), 0, False, (BUFFER, None, (), None)))
+
+    def _apart(self, view: View) -> bool:
+        """Whether to spell out its elements, since NumPy has no safe way to write repeated ones."""
+        size = view.end - view.start
+        if view.role != NDARRAY or view.nbytes <= size:
+            return not view.nbytes
+        return not self.keep_shared or _core.shared_at(view.start, size) is None
 
     def _add(self, block: Block) -> int:
         self.blocks.append(block)
@@ -228,7 +234,7 @@ class Packer:
             return self._place_several(group)
         view = group[0]
         start, size = view.start, view.end - view.start
-        if not view.nbytes or (view.nbytes > size and view.role == NDARRAY):
+        if self._apart(view):
             return [self._place_packed(view)]
         block = self.existing_block(start, size, view.nbytes)
         if block is None:

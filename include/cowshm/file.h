@@ -16,6 +16,7 @@ struct cow_file_options {
 	unsigned alloc_flags;	 /* loading: those of cow_alloc() */
 	const char *tensor_name; /* saving one tensor as safetensors: its name; NULL for "tensor" */
 	uint64_t shard_size;	 /* saving with an index: the most data in a shard; 0 for 5 GB */
+	uint64_t reserved[8];
 };
 
 /**

@@ -175,7 +175,8 @@ static int put_file(struct put *put)
 		return status;
 	catch_stop_signals();
 	status = load_and_publish(put);
-	/* With nobody there to reuse it, a replaced version's memory would stay warm for nothing.
+	/*
+	 * With nobody there to reuse it, a replaced version's memory would stay warm for nothing.
 	 */
 	if (is_alone(put->region)) {
 		cow_region_trim(put->region);

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* The reports of stat and top. They are gathered as JSON, and every other form is made from that.
+/*
+ * The reports of stat and top. They are gathered as JSON, and every other form is made from that.
  */
 #ifndef COWSHM_TOOL_REPORT_H
 #define COWSHM_TOOL_REPORT_H

@@ -9,8 +9,7 @@ enum cow_alloc_flags {
 	COW_ZERO = 1 << 0,   /* filled with zeros, instead of with anything */
 	COW_PINNED = 1 << 1, /* from the pool that GPU processes page-lock */
 	COW_SHARED = 1 << 2, /* no copy-on-write: all holders see all writes */
-	COW_NOFORK =
-		1 << 3, /* a forked child does not inherit this handle, and may only release it */
+	COW_NOFORK = 1 << 3, /* a forked child may only release this handle */
 	COW_SPARSE = 1 << 4, /* fresh memory is backed when touched, like malloc's, not at once */
 };
 

@@ -27,8 +27,7 @@ struct cow_gpu_stream {
 #define COW_GPU_ALL_STREAMS ((void *)-1)
 
 enum cow_gpu_place {
-	/* Memory that the stream's device can address. To convert or compare, it must be aligned.
-	 */
+	/* Memory that the stream's device can address; aligned, to convert or compare. */
 	COW_ON_DEVICE,
 	/* Any host memory. It has been read or written when the call returns. */
 	COW_ON_HOST,

@@ -53,8 +53,7 @@ struct cow_object {
 	bool filling;	/* it is still being allocated */
 	uint64_t born;	/* in seconds since 1970 */
 	uint64_t size;
-	uint64_t memory; /* bytes taken up; pages that several snapshots have are divided among them
-			  */
+	uint64_t memory; /* bytes taken up; snapshots divide the pages that they share */
 	uint64_t offset; /* in the region's file; of a snapshot, where it starts in its base */
 	const struct cow_object *base; /* of a snapshot, else NULL */
 	const char *name;	       /* one of its names, or NULL */

@@ -274,7 +274,8 @@ int cw_local_unguard(struct cw_local *local);
 int cw_local_allocate(cow_region *region, size_t size, unsigned flags, struct cw_local **out);
 /* With the shard locked: a handle and a local for a hold on a whole CW_BUFFER. Takes two cells. */
 cow_buf *cw_handle_for(struct cw_shard *shard, uint32_t hold);
-/* With the shard locked: keep the only hold on a buffer as a spare. False if it has to be dropped.
+/*
+ * With the shard locked: keep the only hold on a buffer as a spare. False if it has to be dropped.
  */
 bool cw_spare_keep(struct cw_shard *shard, const struct cw_local *local);
 /* Drop a local's hold, or keep it, making room among the spares. */

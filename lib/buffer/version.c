@@ -54,7 +54,8 @@ static bool resolve(const struct cw_region *r, const struct cw_local *local,
 	return next <= version->pages;
 }
 
-/* The view's memory is had now, so that cow_data() cannot fail, and filled only if that is called.
+/*
+ * The view's memory is had now, so that cow_data() cannot fail, and filled only if that is called.
  */
 static int reserve_view(struct cw_local *local)
 {

@@ -110,7 +110,8 @@ struct cw_kernels {
 	void (*pull)(struct cw_pacer *pacer, int64_t bytes);
 	/* Copy rows while doing so. */
 	void (*store)(const struct cw_rows *rows, struct cw_flow *flow);
-	/* The same with streaming stores. Row i continues the tail number @tail + i * @tail_step.
+	/*
+	 * The same with streaming stores. Row i continues the tail number @tail + i * @tail_step.
 	 */
 	void (*stream)(const struct cw_rows *rows, struct cw_flow *flow, int64_t tail,
 		       int tail_step);

@@ -60,7 +60,8 @@ static int find_source_run(const struct rest *rest, int64_t than, int64_t unit)
 	return best;
 }
 
-/* Whether @outer goes on where @inner ends, both in the destination and in the order of elements.
+/*
+ * Whether @outer goes on where @inner ends, both in the destination and in the order of elements.
  */
 static bool extends_row(const struct cw_axis *outer, const struct cw_axis *inner)
 {

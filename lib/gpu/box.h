@@ -37,7 +37,8 @@ struct cw_box cw_box_of_bytes(uint64_t to, uint64_t from, size_t size);
 void cw_box_order(struct cw_box *box, int side);
 /* Cut the outermost axis in two: @box keeps the first half. It needs two elements or more. */
 struct cw_box cw_box_halve(struct cw_box *box);
-/* Lay @side out at @at without gaps, in the box's order, like the other side in type and repeats.
+/*
+ * Lay @side out at @at without gaps, in the box's order, like the other side in type and repeats.
  */
 void cw_box_pack(struct cw_box *box, int side, uint64_t at);
 /* Drop the axes along which @side repeats itself. */

@@ -9,7 +9,8 @@
 #define CW_THREADS (1U << CW_THREAD_BITS)
 /* The widest load, in bytes. */
 #define CW_VECTOR 16
-/* Units that each thread of a "rows" kernel moves, and of a "tiles" kernel: 16 KiB a tile at most.
+/*
+ * Units that each thread of a "rows" kernel moves, and of a "tiles" kernel: 16 KiB a tile at most.
  */
 #define CW_ROW_ROUNDS 4
 #define CW_TILE_ROUNDS(size) ((size) <= 4 ? 16 : 64 / (size))

@@ -43,7 +43,8 @@ void cw_ranges_unpin(struct cw_pages pages);
  * was. Children do not inherit it. It is NULL if the bytes have a private home. Inside the gate.
  */
 int cw_hold_beneath(const cow_buf *buf, cow_buf **out);
-/* The allocations that an unmapped handle's bytes are in. Gives their number: 0 if it is wrapped.
+/*
+ * The allocations that an unmapped handle's bytes are in. Gives their number: 0 if it is wrapped.
  */
 unsigned cw_extents_of(const cow_buf *buf, struct cw_pages extents[CW_EXTENTS_MAX]);
 

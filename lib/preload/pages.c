@@ -333,7 +333,8 @@ static int lock_mapping(const char *heading, const char *vm_flags, unsigned flag
 		if (size > RESERVATION && strstr(vm_flags, " nr "))
 			flags |= MLOCK_ONFAULT;
 	}
-	/* As in mlockall(), it is no error if a mapping has gone, is special, or cannot be filled.
+	/*
+	 * As in mlockall(), it is no error if a mapping has gone, is special, or cannot be filled.
 	 */
 	if (!mlock2(range.from, size, flags) || strstr(heading, "[v"))
 		return 0;

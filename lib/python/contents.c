@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* What buffers hold: tensors, checkpoints, bundles and packed lists, and the files they are from.
+/*
+ * What buffers hold: tensors, checkpoints, bundles and packed lists, and the files they are from.
  */
 #include "module.h"
 

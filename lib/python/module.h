@@ -51,7 +51,8 @@ extern PyTypeObject *cw_region_type, *cw_buffer_type;
 PyObject *cw_raise(int err);
 /* None, or cw_raise(). */
 PyObject *cw_done(int err);
-/* Call @attempt without the GIL until it stops timing out, minding signals. @seconds may be None.
+/*
+ * Call @attempt without the GIL until it stops timing out, minding signals. @seconds may be None.
  */
 int cw_wait(PyObject *seconds, int (*attempt)(void *arg, int timeout_ms), void *arg);
 /* An object of @type that takes over @handle, also if this fails. */

@@ -89,7 +89,8 @@ static void lock(struct node *node)
 	CW_POINT("claims.locked");
 	if (node->claims->restart)
 		finish_restart(node);
-	/* If the dead owner had marked the last input, it is the recount that makes the node ready.
+	/*
+	 * If the dead owner had marked the last input, it is the recount that makes the node ready.
 	 */
 	node->was_pending = counts_of(node).pending;
 	if (orphaned)

@@ -25,8 +25,7 @@ struct cw_slot {
 struct cw_side {
 	_Alignas(64) uint64_t lock;
 	uint64_t position; /* of its next item */
-	uint64_t passed; /* producers only: a position that the consumers are known to have reached
-			  */
+	uint64_t passed;   /* producers only: where the consumers are known to have got to */
 };
 
 /* The bytes of a CW_QUEUE. Its slots number the least power of two that is not below @capacity. */
@@ -81,7 +80,8 @@ struct cw_claims {
 
 #define CW_NODE_EVENTS 8
 
-/* The bytes of a CW_COUNTS. The wider cells follow, in the nodes' order, and then the packed ones.
+/*
+ * The bytes of a CW_COUNTS. The wider cells follow, in the nodes' order, and then the packed ones.
  */
 struct cw_set {
 	uint32_t nodes, stretch_count; /* fixed */

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* The header of a .npy file: a Python literal, as any version of NumPy or another writer spells it.
+/*
+ * The header of a .npy file: a Python literal, as any version of NumPy or another writer spells it.
  */
 #include <stdio.h>
 #include <stdlib.h>

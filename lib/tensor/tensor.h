@@ -66,7 +66,8 @@ int cw_tensor_view(cow_buf *buf, const struct cow_layout *layout, bool ragged, c
 /* Allocate a buffer that holds a copy of @bytes. */
 int cw_alloc_filled(cow_region *region, const void *bytes, size_t size, cow_buf **out);
 
-/* How a call that makes @buf ends: store it in *@out, or release it if @error, which is returned.
+/*
+ * How a call that makes @buf ends: store it in *@out, or release it if @error, which is returned.
  */
 int cw_hand_over(int error, cow_buf *buf, cow_buf **out);
 

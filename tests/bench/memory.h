@@ -93,7 +93,10 @@ static inline size_t bench_random(uint64_t *state, size_t limit)
 	return (*state >> 32) * limit >> 32;
 }
 
-/* Run the rows that the arguments name, or all. Copies use one thread, as the peers' do, unless $COWSHM_THREADS is set. */
+/*
+ * Run the rows that the arguments name, or all. Copies use one thread, as the peers' do, unless
+ * $COWSHM_THREADS is set.
+ */
 struct bench_row {
 	const char *name;
 	void (*run)(cow_region *region);

@@ -13,7 +13,8 @@ volatile sig_atomic_t t_stall_overran;
 
 static uint32_t *resumed;
 
-/* A real driver may wait for all streams when it first loads a kernel, so do that before a stall.
+/*
+ * A real driver may wait for all streams when it first loads a kernel, so do that before a stall.
  */
 static void load_kernels(void)
 {

@@ -168,7 +168,8 @@ Test(faults, a_call_that_fails_changes_nothing_and_works_when_tried_again, .time
 			if (err) {
 				failures++;
 				CHECK(!left && !w.out);
-				/* The dirty mapping may keep its two changed pages, for next time.
+				/*
+				 * The dirty mapping may keep its two changed pages, for next time.
 				 */
 				CHECK(t_stat(w.region, COW_STAT_USED) <=
 				      used + (on_dirty(operation) ? 10 * KIB : 0));

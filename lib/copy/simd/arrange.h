@@ -211,7 +211,8 @@ INLINE void transpose_tile(const struct tile *tile, int unit, bool pads)
 		store_lanes(tile, bands, i, unit, pads);
 }
 
-/* A tile that is one lane wide. Its rows are stored from the top, each over the last one's excess.
+/*
+ * A tile that is one lane wide. Its rows are stored from the top, each over the last one's excess.
  */
 INLINE void transpose_narrow(const struct tile *tile, int unit)
 {

@@ -67,7 +67,8 @@ INLINE vec load_lanes(const char *from, const int64_t *row, int step, int64_t by
 INLINE void store_lane(char *to, vec value, int lane);
 /* Lane j of vector i changes places with lane i of vector j. */
 INLINE void transpose_lanes(vec rows[LANES]);
-/* WINDOW bytes, repeated to fill a vector; and those of them that @indices name, or zero for 0x80.
+/*
+ * WINDOW bytes, repeated to fill a vector; and those of them that @indices name, or zero for 0x80.
  */
 INLINE vec load_window(const char *from);
 INLINE vec look_up(vec window, vec indices);

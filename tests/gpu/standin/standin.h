@@ -19,7 +19,8 @@ struct standin {
 	int64_t register_calls, host_allocs, launches, pitched_copies, most_pool_bytes;
 	int64_t bytes_from_registered, bytes_from_allocated; /* by DMA, in either direction */
 	int64_t pageable_async_copies;
-	/* Allocations and registrations while a stream stood still: a real driver may wait there.
+	/*
+	 * Allocations and registrations while a stream stood still: a real driver may wait there.
 	 */
 	int64_t taken_behind_stall;
 	/* For tests to set. */

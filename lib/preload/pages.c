@@ -134,7 +134,7 @@ static int discard_alike(struct cw_block *block, char *at, size_t size, bool may
 		return -1;
 	if (may_wait)
 		err = cow_discard(block->buf, at - block->start, size);
-	else /* NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): it is inside a block. */
+	else
 		memset(at, 0, size);
 	if ((traits & PROTECTION &&
 	     cw_next.mprotect(at, size, (traits & PROTECTION) ^ PROT_USUAL)) ||
@@ -150,6 +150,7 @@ static int zero(struct cw_block *block, struct range part)
 	int result = entered && !cede(block) ? fail(ENOMEM) : 0, error;
 
 	if (!result && !cw_acquire(&block->traits)) {
+		/* NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): it is in a block. */
 		memset(part.from, 0, part.to - part.from);
 		return 0;
 	}
@@ -333,9 +334,7 @@ static int lock_mapping(const char *heading, const char *vm_flags, unsigned flag
 		if (size > RESERVATION && strstr(vm_flags, " nr "))
 			flags |= MLOCK_ONFAULT;
 	}
-	/*
-	 * As in mlockall(), it is no error if a mapping has gone, is special, or cannot be filled.
-	 */
+	/* As in mlockall(), a mapping that has gone, is special or will not fill is no error. */
 	if (!mlock2(range.from, size, flags) || strstr(heading, "[v"))
 		return 0;
 	return msync(range.from, size, MS_INVALIDATE) ? 0 : fail(ENOMEM);

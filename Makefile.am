@@ -67,12 +67,14 @@ bench: all
 installcheck-local:
 	$(srcdir)/tests/install/check '$(abs_srcdir)' '$(bindir)' '$(libdir)'
 
-# clang-tidy, on every C file. It needs the headers of CUDA, Python and iceoryx for some.
+# clang-tidy, on every C file. It needs the headers of CUDA, Python and iceoryx for some. The analyzer
+# gets a third of its usual steps for a function, which saves minutes.
 if !CUDA
 tidy_skipped = ':!lib/gpu' ':!tests/gpu' ':!tests/bench/gpu*'
 endif
 tidy:
 	printf '%s\n' -std=gnu11 -D_GNU_SOURCE -DCOWSHM_TESTING -DHAVE_CUDA=1 '-DPACKAGE_VERSION="0"' \
+		-Xclang -analyzer-config -Xclang max-nodes=75000 \
 		-I'$(abs_srcdir)'/include -I'$(abs_srcdir)'/lib -I'$(abs_srcdir)'/tests $(CUDA_CPPFLAGS) \
 		$(ICEORYX_CFLAGS) $(NCURSES_CFLAGS) $(SMARTCOLS_CFLAGS) $(PYTHON_CPPFLAGS) >compile_flags.txt
 	cd $(srcdir) && git ls-files -z -- '*.c' $(tidy_skipped) | \

@@ -14,7 +14,7 @@ import pytest
 KEPT = Path(__file__).resolve().parent / "region-v1.tar.gz"
 # In the file: two fields of the identity, and the first buffer's count and the first hold.
 VERSION_AT, ID_AT = 8, 16
-CONTEXTS_AT, HOLDS_AT = 401408, 12984320
+CONTEXTS_AT, HOLDS_AT = 270336, 12853248
 COUNT_AT, HOLD_AT = CONTEXTS_AT + 48 + 4, HOLDS_AT + 16
 
 # Each succeeds on the kept region. {region} is its path, and {file} that of a .npy file.

@@ -98,7 +98,14 @@ def tool(tmp_path, monkeypatch):
 
 @pytest.fixture
 def gpt2():
-    cache = Path(os.environ.get("HF_HOME", Path.home() / ".cache/huggingface")) / "hub"
-    for path in cache.glob("models--openai-community--gpt2/snapshots/*/model.safetensors"):
-        return path
-    pytest.skip("model.safetensors of openai-community/gpt2 is not in the Hugging Face cache")
+    """From the Hugging Face cache. With $COWSHM_TEST_DOWNLOAD set, its 523 MiB are fetched."""
+    hub = pytest.importorskip("huggingface_hub")
+    offline = "COWSHM_TEST_DOWNLOAD" not in os.environ
+    try:
+        return Path(
+            hub.hf_hub_download(
+                "openai-community/gpt2", "model.safetensors", local_files_only=offline
+            )
+        )
+    except OSError as error:
+        pytest.skip("set COWSHM_TEST_DOWNLOAD=1 to fetch gpt2" if offline else f"no gpt2: {error}")

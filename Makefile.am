@@ -30,6 +30,8 @@ core_libs = $(URCU_LIBS) $(JANSSON_LIBS) -lm
 thread_tests =
 # Targets that `make bench` runs, one after the other.
 benchmarks =
+# Runs those that have peers in Python. `tools/bootstrap bench` makes one that has them all.
+PYTHON ?= python3
 
 lib_LTLIBRARIES = libcowshm.la
 libcowshm_la_SOURCES = $(core_sources)

@@ -85,7 +85,8 @@ static ALWAYS_INLINE int change_cell(cow_pending *set, cow_node node, const stru
 				     unsigned bits, enum cw_change change, uint32_t amount,
 				     struct cow_counts *out)
 {
-	void *cell = cw_cell_at(place, node);
+	/* As cw_cell_at(), with the stride as a constant. */
+	void *cell = (void *)(place->origin + (uintptr_t)node * (bits == CW_PACKED_BITS ? 1 : 8));
 	struct cow_counts counts;
 	uint64_t old, word;
 
@@ -101,7 +102,7 @@ static ALWAYS_INLINE int change_cell(cow_pending *set, cow_node node, const stru
 	if (out)
 		*out = counts;
 	/* As cw_event_signal(), but as a tail call, which spares the usual path a stack frame. */
-	if (!counts.pending &&
+	if (cw_unlikely(!counts.pending) &&
 	    cw_unlikely(__atomic_load_n(&cw_node_event(set, node)->word, __ATOMIC_SEQ_CST) & 1))
 		return wake(cw_node_event(set, node));
 	return 0;
@@ -149,9 +150,16 @@ int cow_pending_mark_live(cow_pending *set, cow_node node, struct cow_counts *ou
 	return change_node(set, node, CW_MARK_LIVE, 0, out);
 }
 
+static __attribute__((noinline)) int activate_dead(cow_pending *set, cow_node node,
+						   struct cow_counts *out)
+{
+	return change_node(set, node, CW_ACTIVATE, 1, out);
+}
+
+/* The live case stands alone so that it saves no register: the swap waits for earlier stores. */
 int cow_pending_activate(cow_pending *set, cow_node node, bool dead, struct cow_counts *out)
 {
-	return change_node(set, node, CW_ACTIVATE, dead, out);
+	return dead ? activate_dead(set, node, out) : change_node(set, node, CW_ACTIVATE, 0, out);
 }
 
 int cow_pending_start(cow_pending *set, cow_node node)

@@ -13,7 +13,7 @@ struct cow_pending_layout {
 
 /* A checked copy of a stretch, and where its cells are. */
 struct cw_place {
-	char *cells;
+	uintptr_t origin; /* where node 0 would be, if the stretch began with it */
 	cow_node first;
 	uint32_t stride;
 	struct cw_stretch stretch;
@@ -44,7 +44,7 @@ static inline const struct cw_place *cw_place_of(const cow_pending *set, cow_nod
 
 static inline void *cw_cell_at(const struct cw_place *place, cow_node node)
 {
-	return place->cells + (size_t)(node - place->first) * place->stride;
+	return (void *)(place->origin + (uintptr_t)node * place->stride);
 }
 
 static inline int cw_node_check(const cow_pending *set, cow_node node)
@@ -69,7 +69,7 @@ static inline struct cow_counts cw_counts_in(uint64_t word, unsigned bits)
 	return (struct cow_counts){
 		.pending = word & mask,
 		.dead = word >> bits & mask,
-		.state = word & mask ? COW_NODE_NOT_READY :
+		.state = cw_likely(word & mask) ? COW_NODE_NOT_READY :
 				       MIN(COW_NODE_READY + (word >> 2 * bits), COW_NODE_COMPLETED),
 	};
 }

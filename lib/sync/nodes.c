@@ -118,7 +118,8 @@ static bool place_cells(cow_pending *set, bool packed, uint64_t *offset)
 	     place++) {
 		if ((place->stretch.kind == CW_NODE_PACKED) != packed)
 			continue;
-		place->cells = (char *)set->object.bytes + *offset;
+		place->origin = (uintptr_t)set->object.bytes + *offset -
+				(uintptr_t)place->first * place->stride;
 		*offset += (uint64_t)place->stretch.nodes * place->stride;
 		if (*offset > set->object.size)
 			return false;
@@ -138,7 +139,7 @@ static bool read_stretches(cow_pending *set)
 		if (!fits(&stretch) || stretch.nodes > set->nodes - next)
 			return false;
 		set->places[index] =
-			(struct cw_place){ NULL, next, cw_stretch_stride(&stretch), stretch };
+			(struct cw_place){ 0, next, cw_stretch_stride(&stretch), stretch };
 		/* Zeros are there already, and cost no memory while they are only read. */
 		for (uint32_t node = 0; index && node < stretch.nodes; node++)
 			set->place_of[next + node] = index;

@@ -61,11 +61,25 @@ static bool mostly_changed(const struct job *job)
 	return hits > SAMPLES * 5 / 8;
 }
 
+/* A page and its last shared copy. */
+struct pair {
+	size_t page;
+	const char *old;
+};
+
+static void compare_pair(struct job *job, struct pair pair, struct pair next)
+{
+	if (pair.old && cw_page_equal(job->live + pair.page * CW_PAGE, pair.old,
+				      job->live + next.page * CW_PAGE, next.old))
+		cw_bits_fill(job->changed, pair.page, pair.page + 1, false);
+}
+
 /* Clear the bits of unchanged pages in some words of the bitmap, which no other thread has. */
 static void compare_words(void *arg, int seat, int64_t first, int64_t end)
 {
 	struct job *job = arg;
 	size_t limit = MIN((size_t)end * 64, job->pages);
+	struct pair waiting = { 0 };
 
 	(void)seat;
 	for (size_t from, to = first * 64; cw_bits_next_run(job->changed, limit, &from, &to);) {
@@ -74,11 +88,13 @@ static void compare_words(void *arg, int seat, int64_t first, int64_t end)
 			const char *old = cw_local_source(job->last,
 							  (job->last_page + page) * CW_PAGE, &size);
 
-			for (const char *stop = old + size; old < stop; old += CW_PAGE, page++)
-				if (cw_equal(job->live + page * CW_PAGE, old, CW_PAGE))
-					cw_bits_fill(job->changed, page, page + 1, false);
+			for (const char *stop = old + size; old < stop; old += CW_PAGE, page++) {
+				compare_pair(job, waiting, (struct pair){ page, old });
+				waiting = (struct pair){ page, old };
+			}
 		}
 	}
+	compare_pair(job, waiting, waiting);
 }
 
 static void keep_changed_only(struct job *job)

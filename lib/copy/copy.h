@@ -18,4 +18,7 @@ void cw_copy_cold(void *dst, const void *src, size_t size);
 
 bool cw_equal(const void *a, const void *b, size_t size);
 
+/* Compare a page, and prefetch the next pair: the processor's own prefetching ends with a page. */
+bool cw_page_equal(const void *a, const void *b, const void *next_a, const void *next_b);
+
 #endif

@@ -56,5 +56,10 @@ void cw_copy_cold(void *dst, const void *src, size_t size)
 
 bool cw_equal(const void *a, const void *b, size_t size)
 {
-	return cw_tuning()->kernels->equal(a, b, size);
+	return cw_tuning()->kernels->equal(a, b, size, a, b);
+}
+
+bool cw_page_equal(const void *a, const void *b, const void *next_a, const void *next_b)
+{
+	return cw_tuning()->kernels->equal(a, b, CW_PAGE, next_a, next_b);
 }

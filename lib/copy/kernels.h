@@ -118,7 +118,9 @@ struct cw_kernels {
 	/* Write the first @tails tails out, and order all streaming stores before later ones. */
 	void (*finish)(struct cw_flow *flow, int64_t tails);
 	void (*stream_flat)(char *dst, const char *src, size_t size);
-	bool (*equal)(const char *a, const char *b, size_t size);
+	/* It prefetches as many bytes of the next pair as it compares. */
+	bool (*equal)(const char *a, const char *b, size_t size, const char *next_a,
+		      const char *next_b);
 
 	/* Any real type of up to 32 bits also converts to float64. */
 	void (*convert)(char *dst, const char *src, int64_t count, const struct cw_conversion *how);

@@ -204,13 +204,18 @@ KERNEL void stream_flat(char *dst, const char *src, size_t size)
 	fence();
 }
 
-KERNEL bool equal(const char *a, const char *b, size_t size)
+KERNEL bool equal(const char *a, const char *b, size_t size, const char *next_a, const char *next_b)
 {
 	size_t done = 0;
 
 	for (; done + CW_BURST <= size; done += CW_BURST) {
 		vec differ = { 0 };
 
+		UNROLL
+		for (int i = 0; i < CW_BURST; i += CW_LINE) {
+			__builtin_prefetch(next_a + done + i, 0, 2);
+			__builtin_prefetch(next_b + done + i, 0, 2);
+		}
 		UNROLL
 		for (int i = 0; i < CW_BURST; i += VECTOR)
 			differ |= load(a + done + i) ^ load(b + done + i);

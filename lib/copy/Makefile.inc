@@ -17,6 +17,7 @@ libcopy_la_SOURCES = \
 	lib/copy/pattern.c lib/copy/plan.c lib/copy/plan.h lib/copy/run.c \
 	lib/copy/pool.c lib/copy/pool.h \
 	lib/copy/report.c \
+	lib/copy/trial.c \
 	lib/copy/simd/arrange.h lib/copy/simd/numbers.h lib/copy/simd/write.h \
 	lib/copy/simd/avx2.c lib/copy/simd/avx512.c lib/copy/simd/portable.c \
 	lib/copy/simd/table.h lib/copy/simd/types.h lib/copy/simd/unmasked.h \

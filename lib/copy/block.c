@@ -191,8 +191,9 @@ static void list_columns(struct cw_flow *flow, const struct cw_plan *plan,
 /* Rounded up, so that the last fetch falls due, and no more. */
 static void set_pace(struct cw_flow *flow, const char *origin, char *gather, int64_t bytes)
 {
-	flow->pacer = (struct cw_pacer){ flow->ahead, (uintptr_t)origin, 0,
-					 ((flow->count << 32) + bytes - 1) / bytes, gather };
+	flow->pacer = (struct cw_pacer){ flow->ahead, (uintptr_t)origin,
+					 0,	      ((flow->count << 32) + bytes - 1) / bytes,
+					 gather,      flow->way == CW_GATHER_PAST };
 }
 
 static void want_nothing(struct cw_flow *flow)
@@ -205,7 +206,7 @@ void cw_block_fetch(struct cw_block *block, const struct cw_plan *plan, struct c
 {
 	int64_t run = block ? block->ny * plan->unit[CW_SRC] : 0;
 	bool even = block && block->x.i[0] + block->nx <= plan->x.axis->n;
-	bool gathers = plan->gather_pitch && run >= CW_BURST;
+	bool gathers = plan->gather_pitch && run >= CW_BURST && flow->way != CW_PREFETCH;
 	bool columns = even && plan->tile && plan->long_writes && block->nz == 1 &&
 		       run >= 2 * CW_BURST && labs(plan->x.axis->step[CW_SRC]) > run + CW_LINE;
 	const char *origin;

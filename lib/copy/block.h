@@ -60,4 +60,8 @@ void cw_block_locate(struct cw_block *block, const struct cw_plan *plan, int64_t
 void cw_block_fetch(struct cw_block *block, const struct cw_plan *plan, struct cw_flow *flow,
 		    char *room, int64_t bytes);
 
+/* trial.c: these set @flow->way. Count each block of a plan that may gather, once it is done. */
+void cw_trial_begin(struct cw_flow *flow);
+void cw_trial_count(struct cw_flow *flow, int64_t bytes);
+
 #endif

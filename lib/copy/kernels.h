@@ -21,12 +21,27 @@ struct cw_fetch {
 	int64_t arg;
 };
 
+/* How to fetch a block that the plan may gather. */
+enum cw_way {
+	CW_GATHER_PAST, /* copy it, prefetching past the second cache */
+	CW_GATHER,
+	CW_PREFETCH,
+	CW_WAYS,
+};
+
+struct cw_trial {
+	int blocks;
+	enum cw_way best;
+	uint64_t best_cost, since_ns;
+};
+
 /* Spreads a list of fetches over the bytes of a block. */
 struct cw_pacer {
 	const struct cw_fetch *next;
 	uintptr_t origin;     /* added to their addresses */
 	int64_t credit, pace; /* fetches, and fetches a byte, times 2^32 */
 	char *gather;	      /* NULL to prefetch only */
+	bool past;	      /* CW_GATHER_PAST */
 };
 
 static inline __attribute__((always_inline)) void cw_prefetch_four(uintptr_t at, int64_t step)
@@ -48,6 +63,8 @@ struct cw_flow {
 	int64_t listed_nx,
 		listed_ny; /* the list also serves other blocks of this size with even rows */
 	struct cw_pacer pacer;
+	enum cw_way way;
+	struct cw_trial trial;
 };
 
 /* @count rows of @bytes each, on both sides. */

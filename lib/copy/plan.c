@@ -299,7 +299,7 @@ static int64_t choose_stack(const struct cw_plan *plan)
 
 /*
  * Rows whose distance has many factors of two compete for the same few sets of the second cache,
- * and would push each other out between prefetch and use. Such blocks are copied instead.
+ * and would push each other out between prefetch and use. Such blocks may be copied instead.
  */
 static int64_t choose_gather_pitch(const struct cw_plan *plan)
 {

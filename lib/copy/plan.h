@@ -73,7 +73,7 @@ struct cw_plan {
 	int64_t unit[2]; /* bytes */
 	int64_t unit_elements;
 	int64_t piece_units;  /* converted or compared between two rounds of prefetches */
-	int64_t gather_pitch; /* 0 unless each block's source is copied to a buffer beforehand */
+	int64_t gather_pitch; /* 0 unless a block's source may be copied to a buffer first */
 	int64_t stack; /* how many small planes are transposed before they are written as one row */
 	int64_t tile;  /* the side of a register tile, in units */
 	struct cw_group x, y, z; /* z is the first outer axis */

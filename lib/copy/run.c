@@ -303,6 +303,11 @@ static void run_block(struct worker *worker, struct cw_block *block)
 	}
 }
 
+static struct cw_flow *flow_of(const struct job *job, int seat)
+{
+	return (struct cw_flow *)(job->memory + seat * job->seat_bytes);
+}
+
 static void run_blocks(void *arg, int seat, int64_t first, int64_t end)
 {
 	const struct job *job = arg;
@@ -312,7 +317,7 @@ static void run_blocks(void *arg, int seat, int64_t first, int64_t end)
 	struct worker worker;
 
 	worker.plan = plan;
-	worker.flow = job->memory ? (struct cw_flow *)(job->memory + seat * job->seat_bytes) : NULL;
+	worker.flow = job->memory ? flow_of(job, seat) : NULL;
 	worker.seat = seat;
 	worker.even_rows = worker.even_step = 0;
 	if (worker.flow)
@@ -323,14 +328,16 @@ static void run_blocks(void *arg, int seat, int64_t first, int64_t end)
 	for (int64_t number = first; number < end; number++) {
 		struct cw_block *block = &blocks[number & 1],
 				*next = number + 1 < end ? &blocks[~number & 1] : NULL;
+		int64_t bytes = block->nx * block->ny * block->nz * plan->unit[CW_DST];
 
 		if (next)
 			cw_block_locate(next, plan, number + 1);
 		if (worker.flow)
 			cw_block_fetch(next, plan, worker.flow,
-				       (char *)(worker.flow + 1) + (number & 1) * job->room,
-				       block->nx * block->ny * block->nz * plan->unit[CW_DST]);
+				       (char *)(worker.flow + 1) + (number & 1) * job->room, bytes);
 		run_block(&worker, block);
+		if (worker.flow && plan->gather_pitch)
+			cw_trial_count(worker.flow, bytes);
 	}
 	if (plan->stream)
 		plan->kernels->finish(worker.flow, tails);
@@ -351,6 +358,8 @@ void cw_run(const struct cw_layout *layout, const struct cw_action *action, int 
 		job.memory = aligned_alloc(CW_LINE, seats * job.seat_bytes);
 	/* Without that memory it is only slower. */
 	plan->stream &= job.memory != NULL;
+	for (int seat = 0; job.memory && seat < seats; seat++)
+		cw_trial_begin(flow_of(&job, seat));
 	cw_pool_run(run_blocks, &job,
 		    plan->x.blocks * plan->y.blocks * plan->z.blocks * plan->outer.n, seats);
 	free(job.memory);

@@ -114,6 +114,24 @@ Test(copy, power_of_two_strides_match_a_naive_loop)
 	under_every_tuning(10, copy_rows_that_share_cache_sets);
 }
 
+/* Enough blocks that every way to fetch them has its turn, and the best goes on. */
+static void copy_many_rows_that_share_cache_sets(void)
+{
+	int64_t elem = 4 << random_below(3), pitch = 32768 / elem;
+	int64_t rows = (1100 + random_below(300)) / elem,
+		columns = (8200 + random_below(900)) / elem;
+	struct shape shape = { 2, rows * columns, { rows, columns } };
+	struct array dst = place_array(0, &shape, LIST(1, rows), elem);
+	struct array src = place_array(1, &shape, LIST(pitch, 1), elem);
+
+	check_copy(&shape, &dst, &src);
+}
+
+Test(copy, changing_the_way_to_fetch_changes_no_byte)
+{
+	under_every_tuning(2, copy_many_rows_that_share_cache_sets);
+}
+
 static void copy_overlapping(void)
 {
 	size_t elem = random_size();

@@ -39,12 +39,15 @@ INLINE void pull(struct cw_pacer *pacer, int64_t bytes)
 		const struct cw_fetch *fetch = pacer->next++;
 
 		if (pacer->gather) {
-			/* Kept out of the second cache, where these rows would evict each other. */
-			UNROLL
-			for (int i = CW_LINE - 1; i < CW_BURST; i += CW_LINE)
-				__builtin_prefetch((const void *)(pacer->origin +
-								  fetch[CW_GATHER_LEAD].at + i),
-						   0, 0);
+			uintptr_t ahead = pacer->origin + fetch[CW_GATHER_LEAD].at + CW_LINE - 1;
+
+			if (pacer->past) {
+				UNROLL
+				for (int i = 0; i < CW_BURST; i += CW_LINE)
+					__builtin_prefetch((const void *)(ahead + i), 0, 0);
+			} else {
+				cw_prefetch_four(ahead, CW_LINE);
+			}
 			copy_burst(pacer->gather + fetch->arg,
 				   (const char *)(pacer->origin + fetch->at), false);
 		} else {

@@ -11,6 +11,7 @@ libcopy_la_SOURCES = \
 	lib/copy/compare.c \
 	lib/copy/copy.h lib/copy/flat.c \
 	lib/copy/dtype.c \
+	lib/copy/few.c \
 	lib/copy/kernels.h lib/copy/tuning.c \
 	lib/copy/layout.c lib/copy/layout.h \
 	lib/copy/pair.h lib/copy/scalar.h \

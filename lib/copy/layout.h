@@ -45,6 +45,12 @@ int cw_layout_init(struct cw_layout *layout, const char *verb, const struct cw_o
 /* Merge the neighbours that continue each other in all three steps. */
 void cw_layout_merge(struct cw_layout *layout);
 
+static inline bool cw_starts_with_run(const struct cw_layout *layout)
+{
+	return layout->axis[0].step[CW_DST] == layout->elem[CW_DST] &&
+	       layout->axis[0].step[CW_SRC] == layout->elem[CW_SRC];
+}
+
 /* Field by field: a vector load of fields that were just stored singly would stall. */
 static inline void cw_axis_set(struct cw_axis *to, const struct cw_axis *from)
 {

@@ -97,6 +97,9 @@ bool cw_plan_pattern(struct cw_plan *plan, const struct cw_axis *axis, int along
 /* Plan and do it, on up to @seats threads. The operands must not overlap, unless only read. */
 void cw_run(const struct cw_layout *layout, const struct cw_action *action, int seats);
 
+/* Copy without a plan. It reorders the axes, which must be more than one run. */
+void cw_copy_few(const struct cw_kernels *kernels, struct cw_layout *layout);
+
 static inline int64_t cw_layout_bytes(const struct cw_layout *layout)
 {
 	return layout->count * MAX(layout->elem[CW_DST], layout->elem[CW_SRC]);

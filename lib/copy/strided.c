@@ -9,49 +9,17 @@
 #include "os/error.h"
 #include "os/memory.h"
 
-static bool starts_with_run(const struct cw_layout *layout)
-{
-	return layout->axis[0].step[CW_DST] == layout->elem[CW_DST] &&
-	       layout->axis[0].step[CW_SRC] == layout->elem[CW_SRC];
-}
-
-static inline void swap_axes(struct cw_axis *a, struct cw_axis *b)
-{
-	struct cw_axis held;
-
-	cw_axis_set(&held, a);
-	cw_axis_set(a, b);
-	cw_axis_set(b, &held);
-}
-
-/* So few units that the order does not matter, only the length of the two inner loops. */
-static void copy_few(const struct cw_kernels *kernels, struct cw_layout *layout)
-{
-	bool run = starts_with_run(layout);
-	struct cw_axis *axis = layout->axis + run;
-	int ndim = layout->ndim - run;
-
-	if (ndim == 1)
-		axis[ndim++] = (struct cw_axis){ .n = 1 };
-	for (int inner = 0; inner < 2; inner++)
-		for (int i = ndim - 1; i > inner; i--)
-			if (axis[i].n > axis[inner].n)
-				swap_axes(&axis[i], &axis[inner]);
-	kernels->move(layout->at[CW_DST], layout->at[CW_SRC], axis, ndim,
-		      layout->elem[CW_DST] * (run ? layout->axis[0].n : 1));
-}
-
 static void copy_apart(struct cw_layout *layout, const struct cw_conversion *conversion)
 {
 	const struct cw_tuning *tuning = cw_tuning();
 	int64_t bytes = cw_layout_bytes(layout),
-		run = starts_with_run(layout) ? layout->axis[0].n : 1;
+		run = cw_starts_with_run(layout) ? layout->axis[0].n : 1;
 
 	if (!conversion && run == layout->count)
 		cw_copy(layout->at[CW_DST], layout->at[CW_SRC], bytes);
 	else if (!conversion && bytes < tuning->flow_from &&
 		 layout->count < tuning->plan_from * run)
-		copy_few(tuning->kernels, layout);
+		cw_copy_few(tuning->kernels, layout);
 	else
 		cw_run(layout, &(struct cw_action){ .conversion = conversion },
 		       cw_pool_seats(bytes));
@@ -88,7 +56,7 @@ static int copy(const struct cw_operand operands[2], const int64_t *shape, int n
 		return err;
 	if (layout.high[CW_DST] <= layout.low[CW_SRC] || layout.high[CW_SRC] <= layout.low[CW_DST])
 		copy_apart(&layout, conversion);
-	else if (!conversion && layout.ndim == 1 && starts_with_run(&layout))
+	else if (!conversion && layout.ndim == 1 && cw_starts_with_run(&layout))
 		memmove(layout.at[CW_DST], layout.at[CW_SRC], cw_layout_bytes(&layout));
 	else
 		return copy_through_temporary(&layout, conversion);

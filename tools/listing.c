@@ -448,6 +448,8 @@ static void sort(struct listing *listing, enum key key, bool reverse)
 
 int listing_print(const struct look *look, enum format format, int key, bool reverse)
 {
+	/* A pipe's worth: its reader is woken for each write. */
+	static char output[64 << 10];
 	struct listing listing = { .look = look, .now = time(NULL) };
 	const struct cow_binding *binding;
 	const struct cow_object *object;
@@ -461,6 +463,8 @@ int listing_print(const struct look *look, enum format format, int key, bool rev
 		if (!object->name && object->holders)
 			gather(&listing, object, NULL);
 	sort(&listing, key, reverse);
+	if (listing.count > TABLE_ROWS)
+		setvbuf(stdout, output, _IOFBF, sizeof(output));
 	if (format == FORMAT_JSON) {
 		fputs("{\n  \"names\": [", stdout);
 		print_lines(&listing, true, true);

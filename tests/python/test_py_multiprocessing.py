@@ -109,6 +109,21 @@ def test_a_message_is_small_good_once_and_plain_pickle_has_the_data():
 
 
 @isolated
+def test_a_small_lone_array_goes_inside_the_message_unless_its_memory_is_special():
+    cowshm.install()
+    array = cowshm.share(np.arange(1024).reshape(4, -1))
+    message = ForkingPickler.dumps(array)
+    assert tickets() == 0
+    arrived = pickle.loads(message)
+    assert arrived.dtype == array.dtype and np.array_equal(arrived, array)
+    arrived[0, 0] = 9
+    assert array[0, 0] == 0
+    for kind in ("shared_writes", "pinned"):
+        message = ForkingPickler.dumps(cowshm.zeros(512, **{kind: True}))
+        assert tickets() == 1 and not pickle.loads(message).any()
+
+
+@isolated
 def test_what_cannot_be_shared_is_pickled_as_before():
     cowshm.install()
     for value in (np.array([{}] * 5000), np.ma.ones(5000), np.ones(5000).view(np.recarray)):

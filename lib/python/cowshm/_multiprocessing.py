@@ -19,7 +19,7 @@ from multiprocessing.reduction import ForkingPickler
 from typing import Any, TypeAlias
 
 from . import _core
-from ._arrays import View
+from ._arrays import View, build
 from ._pack import Block, Packer, Place, Records, Reducers, unpack
 from ._region import attach, job, reach
 
@@ -30,6 +30,8 @@ _stock_init = ForkingPickler.__init__
 _stock_dump = ForkingPickler.dump
 _stock_dumps = vars(ForkingPickler)["dumps"].__func__
 
+# Up to here a lone array gets through a pipe sooner than its ticket is issued and redeemed.
+LONE_MAX = 8 << 10
 _STAT_TICKETS = 7
 # Goes before each ticket, so that they can be found in messages that will never be unpickled.
 _MARK = b"\xffcowshm\xff"
@@ -109,6 +111,15 @@ class Sender(Packer):
                 raise
             return _contents(block)
 
+    def lone(self, value: Any) -> Call | None:
+        """`value` with its bytes, if it is one small dense array of ordinary memory."""
+        view = self.view_of(value)
+        if view is None or view.strides or not 0 < view.nbytes <= LONE_MAX:
+            return None
+        if _core.lockable_at(view.start, view.nbytes) is not None:
+            return None
+        return Call(build, view.form(None), _core.read(view.start, view.nbytes), 0)
+
     def message(self, file: Any, scope: int = 0) -> Call:
         """What pack() made, as tickets."""
         for name, region in list(_lent.items()):
@@ -158,6 +169,8 @@ def _start_child(region: str, installed: bool, process: bytes) -> Any:
 
 def _encode(value: Any, protocol: int | None) -> memoryview:
     packer = (Sender if _installed else _SharedOnly)(job.handle)
+    if call := packer.lone(value):
+        return memoryview(pickle.dumps(call, 5))
     file = packer.pack(value, protocol)
     if file is not None and not packer.places:
         data = memoryview(file.getvalue())

@@ -69,8 +69,9 @@ static inline struct cow_counts cw_counts_in(uint64_t word, unsigned bits)
 	return (struct cow_counts){
 		.pending = word & mask,
 		.dead = word >> bits & mask,
-		.state = cw_likely(word & mask) ? COW_NODE_NOT_READY :
-				       MIN(COW_NODE_READY + (word >> 2 * bits), COW_NODE_COMPLETED),
+		.state = cw_likely(word & mask) ?
+				 COW_NODE_NOT_READY :
+				 MIN(COW_NODE_READY + (word >> 2 * bits), COW_NODE_COMPLETED),
 	};
 }
 

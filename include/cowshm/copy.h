@@ -27,6 +27,16 @@ COW_API int cow_copy_strided(void *dst, const int64_t *dst_strides, const void *
 			     size_t elem_size);
 
 /**
+ * cow_copy_part() - Copy @size adjacent bytes, as one of several copies that move @total in all.
+ *
+ * The result is that of memmove(). If @total is too much for the cache, this part bypasses it too,
+ * however small: quicker for many tensors that are copied now and read later.
+ *
+ * Return: as cow_copy_strided().
+ */
+COW_API int cow_copy_part(void *dst, const void *src, size_t size, size_t total);
+
+/**
  * cow_coalesce() - Merge neighbouring axes in place, keeping their order, and update *@ndim.
  * @strides: @nstrides arrays of *@ndim strides. Two axes merge if they do in all of them.
  *

@@ -45,6 +45,12 @@ static int copy_through_temporary(struct cw_layout *layout, const struct cw_conv
 	return 0;
 }
 
+static bool is_apart(const struct cw_layout *layout)
+{
+	return layout->high[CW_DST] <= layout->low[CW_SRC] ||
+	       layout->high[CW_SRC] <= layout->low[CW_DST];
+}
+
 static int copy(const struct cw_operand operands[2], const int64_t *shape, int ndim,
 		const struct cw_conversion *conversion)
 {
@@ -54,7 +60,7 @@ static int copy(const struct cw_operand operands[2], const int64_t *shape, int n
 
 	if (err || !layout.count)
 		return err;
-	if (layout.high[CW_DST] <= layout.low[CW_SRC] || layout.high[CW_SRC] <= layout.low[CW_DST])
+	if (is_apart(&layout))
 		copy_apart(&layout, conversion);
 	else if (!conversion && layout.ndim == 1 && cw_starts_with_run(&layout))
 		memmove(layout.at[CW_DST], layout.at[CW_SRC], cw_layout_bytes(&layout));
@@ -72,6 +78,26 @@ int cow_copy_strided(void *dst, const int64_t *dst_strides, const void *src,
 	if (!elem_size)
 		return cw_fail(EINVAL, "copy: the element size is 0");
 	return copy(operands, shape, ndim, NULL);
+}
+
+int cow_copy_part(void *dst, const void *src, size_t size, size_t total)
+{
+	const int64_t stride = 1, extent = MIN(size, INT64_MAX);
+	const struct cw_operand operands[] = { { dst, &stride, 1 }, { src, &stride, 1 } };
+	struct cw_layout layout;
+	int err = cw_layout_init(&layout, "copy", operands, &extent, 1, true);
+
+	if (err || !size)
+		return err;
+	if (size > INT64_MAX)
+		return cw_fail(EOVERFLOW, "copy: %zu bytes do not fit 63 bits", size);
+	if (!is_apart(&layout))
+		memmove(dst, src, size);
+	else if (total >= (size_t)cw_tuning()->stream_from)
+		cw_copy_cold(dst, src, size);
+	else
+		cw_copy(dst, src, size);
+	return 0;
 }
 
 static bool is_wide_float(enum cow_dtype dtype)

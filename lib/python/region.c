@@ -74,17 +74,15 @@ static PyObject *region_check(PyObject *self, PyObject *Py_UNUSED(args))
 	return run_unlocked(self, cow_region_check);
 }
 
-static int allocate(cow_region *region, size_t size, unsigned flags, const void *from,
+static int allocate(cow_region *region, size_t size, unsigned flags, const void *from, size_t total,
 		    cow_buf **out)
 {
-	int64_t extent = size, stride = 1;
 	int err = cow_alloc(region, size, flags, out);
 	void *to;
 
 	if (err || !from)
 		return err;
-	if ((err = cow_mutable_data(*out, &to)) ||
-	    (err = cow_copy_strided(to, &stride, from, &stride, &extent, 1, 1)))
+	if ((err = cow_mutable_data(*out, &to)) || (err = cow_copy_part(to, from, size, total)))
 		cow_release(*out);
 	return err;
 }
@@ -94,12 +92,13 @@ static PyObject *region_alloc(PyObject *self, PyObject *args)
 	void *from = NULL;
 	unsigned flags;
 	cow_buf *buf;
-	size_t size;
+	size_t size, total = 0;
 	int err;
 
-	if (!PyArg_ParseTuple(args, "O&I|O&", cw_to_size, &size, &flags, cw_to_address, &from))
+	if (!PyArg_ParseTuple(args, "O&I|O&O&", cw_to_size, &size, &flags, cw_to_address, &from,
+			      cw_to_size, &total))
 		return NULL;
-	BULK(size, err = allocate(cw_handle_of(self), size, flags, from, &buf));
+	BULK(size, err = allocate(cw_handle_of(self), size, flags, from, total, &buf));
 	return cw_buffer_new(err, &buf);
 }
 

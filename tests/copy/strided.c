@@ -206,7 +206,7 @@ static void copy_flat(void)
 	src = place_array(1, &shape, LIST(1), 1);
 	expected = memcpy(malloc(dst.bytes), dst.low, dst.bytes);
 	memcpy(expected + (dst.data - dst.low), src.data, shape.count);
-	(random_below(2) ? cw_copy : cw_copy_cold)(dst.data, src.data, shape.count);
+	cr_assert_eq(cow_copy_part(dst.data, src.data, shape.count, random_below(2) * SIZE_MAX), 0);
 	cr_assert_eq(memcmp(expected, dst.low, dst.bytes), 0, "%s", describe(&shape, &dst, &src));
 	cr_assert(cw_equal(dst.data, src.data, shape.count));
 	dst.data[random_below(shape.count)] ^= 1 << random_below(8);
@@ -217,6 +217,20 @@ static void copy_flat(void)
 Test(copy, flat_copies_are_equal_until_a_bit_changes)
 {
 	under_every_tuning(100, copy_flat);
+}
+
+Test(copy, parts_may_overlap_and_bad_ones_are_refused)
+{
+	static char bytes[40000], expected[sizeof(bytes)];
+
+	for (size_t i = 0; i < sizeof(bytes); i++)
+		bytes[i] = expected[i] = (char)random_below(256);
+	memmove(expected + 100, expected, 30000);
+	cr_assert_eq(cow_copy_part(bytes + 100, bytes, 30000, SIZE_MAX), 0);
+	cr_assert_eq(cow_copy_part(NULL, NULL, 0, SIZE_MAX), 0);
+	cr_assert_eq(cow_copy_part(bytes, NULL, 1, SIZE_MAX), -EINVAL);
+	cr_assert_eq(cow_copy_part(bytes, expected, SIZE_MAX, SIZE_MAX), -EOVERFLOW);
+	cr_assert_arr_eq(bytes, expected, sizeof(bytes));
 }
 
 Test(copy, strides_can_swap_the_middle_axes)

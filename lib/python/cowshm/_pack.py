@@ -118,6 +118,7 @@ class Packer:
         self.blocks: list[Block] = []
         self.places: list[Place] = []
         self._items: list[Any] = []
+        self._total = 0  # bytes in all of the value's arrays
 
     def wants_array(self, array: Any) -> bool:
         return not array.dtype.hasobject and array.ndim < _core.MAX_DIMS
@@ -135,7 +136,7 @@ class Packer:
     def new_block(self, size: int, source: int = 0) -> Block:
         """A block of `size` bytes, filled from the address `source` unless that is 0."""
         if size > self.inline_max:
-            return self.region.alloc(size, self.flags, source)
+            return self.region.alloc(size, self.flags, source, self._total)
         return _core.read(source, size) if source else bytearray(size)
 
     def existing_block(self, start: int, size: int, nbytes: int) -> Block | None:
@@ -201,7 +202,9 @@ class Packer:
     def _place_items(self) -> None:
         items, self._items = self._items, []
         places: dict[View, Place] = {}
-        for group in _groups([item for item in items if type(item) is View], self._apart):
+        views = [item for item in items if type(item) is View]
+        self._total = sum(view.nbytes for view in views)
+        for group in _groups(views, self._apart):
             places.update(zip(group, self._place_group(group), strict=True))
         for item in items:
             if type(item) is View:

@@ -20,6 +20,7 @@ libcopy_la_SOURCES = \
 	lib/copy/report.c \
 	lib/copy/trial.c \
 	lib/copy/simd/arrange.h lib/copy/simd/numbers.h lib/copy/simd/write.h \
+	lib/copy/simd/tiles.h lib/copy/simd/transpose.h \
 	lib/copy/simd/avx2.c lib/copy/simd/avx512.c lib/copy/simd/portable.c \
 	lib/copy/simd/table.h lib/copy/simd/types.h lib/copy/simd/unmasked.h \
 	lib/copy/strided.c

@@ -108,8 +108,9 @@ struct cw_verdict {
 
 struct cw_kernels {
 	const char *name;
-	int vector; /* bytes */
-	int window; /* bytes that one lookup reaches */
+	int vector;   /* bytes */
+	int window;   /* bytes that one lookup reaches */
+	int any_unit; /* bytes up to which units of every size can be transposed */
 
 	/* Copy units of @unit bytes along at least two axes, the first innermost. */
 	void (*move)(char *dst, const char *src, const struct cw_axis *axis, int ndim,
@@ -117,7 +118,7 @@ struct cw_kernels {
 	/*
 	 * Write @ny dense rows of @nx units; unit (x, y) comes from @src + @row[x] + y * @unit. The
 	 * table is read, and the output overrun, up to whole tiles and one more vector. @unit is at
-	 * most 16, and a power of two unless the window is a whole line.
+	 * most 16, and a power of two if it exceeds @any_unit.
 	 */
 	void (*transpose)(char *stage, const char *src, const int64_t *row, int64_t nx, int64_t ny,
 			  int64_t unit);

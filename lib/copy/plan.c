@@ -176,7 +176,7 @@ static int64_t choose_tile(const struct cw_plan *plan)
 	int64_t unit = plan->unit[CW_SRC], side = plan->kernels->vector;
 
 	if (unit > 16 || plan->y.axis->step[CW_SRC] != unit ||
-	    (unit & (unit - 1) && plan->kernels->window < CW_LINE))
+	    (unit & (unit - 1) && unit > plan->kernels->any_unit))
 		return 0;
 	for (int64_t padded = 1; padded < unit; padded *= 2)
 		side /= 2;

@@ -251,6 +251,7 @@ static void run_plane(struct worker *worker, const struct cw_block *block, int64
 	}
 }
 
+/* Small planes take as long to transpose as to write, so both passes do half of the fetching. */
 static void run_stacks(struct worker *worker, const struct cw_block *block)
 {
 	const struct cw_plan *plan = worker->plan;
@@ -260,10 +261,12 @@ static void run_stacks(struct worker *worker, const struct cw_block *block)
 	for (int64_t z = 0; z < block->nz; z += plan->stack) {
 		int64_t count = MIN(plan->stack, block->nz - z), bytes = count * units * unit;
 
-		for (int64_t i = 0; i < count; i++)
+		for (int64_t i = 0; i < count; i++) {
+			pull(worker, units * plan->unit[CW_DST]);
 			plan->kernels->transpose(worker->stage + i * units * unit,
 						 block->src + (z + i) * step[CW_SRC], worker->row,
 						 block->nx, block->ny, unit);
+		}
 		dispose(worker,
 			(struct cw_rows){ block->dst + z * step[CW_DST], worker->stage, 0, 0, bytes,
 					  1 },
@@ -313,6 +316,7 @@ static void run_blocks(void *arg, int seat, int64_t first, int64_t end)
 	const struct job *job = arg;
 	const struct cw_plan *plan = &job->plan;
 	int64_t tails = plan->split ? cw_group_most(&plan->y) : 1;
+	int passes = plan->stack > 1 ? 2 : 1;
 	struct cw_block blocks[2];
 	struct worker worker;
 
@@ -334,7 +338,8 @@ static void run_blocks(void *arg, int seat, int64_t first, int64_t end)
 			cw_block_locate(next, plan, number + 1);
 		if (worker.flow)
 			cw_block_fetch(next, plan, worker.flow,
-				       (char *)(worker.flow + 1) + (number & 1) * job->room, bytes);
+				       (char *)(worker.flow + 1) + (number & 1) * job->room,
+				       passes * bytes);
 		run_block(&worker, block);
 		if (worker.flow && plan->gather_pitch)
 			cw_trial_count(worker.flow, bytes);

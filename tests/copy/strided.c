@@ -94,6 +94,18 @@ Test(copy, matrices_of_many_blocks_match_a_naive_loop)
 	under_every_tuning(8, copy_matrix);
 }
 
+static void copy_pixels(void)
+{
+	size_t elem = 3 + random_below(13);
+
+	copy_batch(1 + random_below(20), 2 + random_below(70), 2 + random_below(70), elem);
+}
+
+Test(copy, small_images_of_odd_pixels_match_a_naive_loop)
+{
+	under_every_tuning(150, copy_pixels);
+}
+
 /* Rows 8 KiB apart, in one run or several: the planner gathers these before it transposes them. */
 static void copy_rows_that_share_cache_sets(void)
 {

@@ -5,12 +5,13 @@
 
 #include "copy/simd/arrange.h"
 #include "copy/simd/numbers.h"
+#include "copy/simd/transpose.h"
 #include "copy/simd/write.h"
 
 #define KERNELS(title)                                                                            \
 	{                                                                                         \
-		.name = (title), .vector = VECTOR, .window = WINDOW, .move = move,                \
-		.transpose = transpose, .shuffle = shuffle, .pull = pull_ahead,                   \
+		.name = (title), .vector = VECTOR, .window = WINDOW, .any_unit = ANY_UNIT,        \
+		.move = move, .transpose = transpose, .shuffle = shuffle, .pull = pull_ahead,     \
 		.store = store_rows, .stream = stream_rows, .finish = finish,                     \
 		.stream_flat = stream_flat, .equal = equal, .convert = convert, .screen = screen, \
 		.judge = judge                                                                    \

@@ -51,4 +51,14 @@ static inline void cw_relax(void)
 #endif
 }
 
+static inline void cw_prefetch_to_write(const void *at)
+{
+#if defined(__x86_64__)
+	/* For the baseline processor the compiler would only prefetch to read. */
+	__asm__("prefetchw (%0)" : : "r"(at));
+#else
+	__builtin_prefetch(at, 1);
+#endif
+}
+
 #endif

@@ -27,9 +27,12 @@ static void add_spares(struct cw_region *r, struct job *job, uint32_t wanted)
 	if (!wanted || cw_table_need(r, CW_CONTEXTS, wanted, CW_WITHIN_BUDGET) ||
 	    cw_table_need(r, CW_HOLDS, wanted, CW_WITHIN_BUDGET))
 		return;
-	while (request->spare_count < wanted && cw_slab_take(r, &job->model))
+	while (request->spare_count < wanted && cw_slab_take(r, &job->model)) {
+		/* In a pipeline the slot is still in the cache of the consumer that freed it. */
+		cw_prefetch_to_write(cw_bytes(r, &job->model));
 		request->spares[request->spare_count++] =
 			cw_context_create(r, &job->model, cw_owner(CW_OWNER_SPARE, r->seat.id));
+	}
 }
 
 static int need_entries(struct cw_region *r)

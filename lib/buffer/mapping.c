@@ -7,7 +7,7 @@
 #include "os/limits.h"
 #include "os/memory.h"
 
-/* Up to here a mapping has mostly small pages, and one call maps them quicker than faults do. */
+/* Up to here a mapping has mostly small pages, which writes would fault in one by one. */
 #define POPULATE_MAX (2 * CW_HUGE)
 /* From here on, taking down the page tables of small pages takes milliseconds. */
 #define ASIDE_MIN (16 * CW_HUGE)
@@ -105,7 +105,7 @@ static int map_file(struct cw_piece piece, bool sole, struct cw_mapping *mapping
 			cw_layers_apply(piece.local, page, mapping->pages, mapping->start);
 	else if (sole && piece.size <= POPULATE_MAX &&
 		 !(cw_context_of(piece.local)->flags & CW_HOLEY))
-		cw_os_advise(mapping->start, mapping->pages * CW_PAGE, CW_ADVISE_POPULATE);
+		cw_os_populate(mapping->start, mapping->pages * CW_PAGE);
 	return 0;
 }
 

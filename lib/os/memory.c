@@ -14,14 +14,15 @@
 #include "os/testing.h"
 #include "os/wait.h"
 
-#ifndef MADV_POPULATE_READ
-#define MADV_POPULATE_READ 22
+#ifndef MADV_POPULATE_WRITE
 #define MADV_POPULATE_WRITE 23
 #endif
 #ifndef MADV_COLLAPSE
 #define MADV_COLLAPSE 25
 #endif
 
+/* By default a read fault maps this much of a file. */
+#define FAULT_AROUND (16 * CW_PAGE)
 /* A host that has no huge page to give now is slow to say so: do not ask again for a while. */
 #define HUGE_BACKOFF_NS UINT64_C(1000000000)
 static uint64_t huge_retry_at;
@@ -125,12 +126,20 @@ int cw_os_protect(void *at, size_t size, bool writable)
 int cw_os_advise(void *at, size_t size, enum cw_advice advice)
 {
 	static const int advices[] = { MADV_DONTFORK, MADV_DONTDUMP, MADV_DONTNEED,
-				       MADV_POPULATE_READ, MADV_POPULATE_WRITE };
+				       MADV_POPULATE_WRITE };
 
 	/* Not madvise(), which under the preload means what it does on anonymous memory. */
 	if (syscall(SYS_madvise, at, size, advices[advice]))
 		return cw_fail_errno("madvise %zu bytes", size);
 	return 0;
+}
+
+/* Quicker than MADV_POPULATE_READ, which takes the same faults and then visits every page. */
+void cw_os_populate(const char *at, size_t size)
+{
+	for (size_t done = 0; done < size;
+	     done += FAULT_AROUND - (uintptr_t)(at + done) % FAULT_AROUND)
+		(void)*(const volatile char *)(at + done);
 }
 
 int cw_os_commit(int fd, uint64_t offset, uint64_t size)

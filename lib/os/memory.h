@@ -29,12 +29,13 @@ int cw_os_protect(void *at, size_t size, bool writable);
 enum cw_advice {
 	CW_ADVISE_NO_FORK,
 	CW_ADVISE_NO_DUMP,
-	CW_ADVISE_DROP,	    /* a private mapping's own pages: the file shows through again */
-	CW_ADVISE_POPULATE, /* map now what is there, copying nothing */
-	CW_ADVISE_PRIVATE,  /* copy a private mapping's pages now, as a write would */
+	CW_ADVISE_DROP,	   /* a private mapping's own pages: the file shows through again */
+	CW_ADVISE_PRIVATE, /* copy a private mapping's pages now, as a write would */
 };
 
 int cw_os_advise(void *at, size_t size, enum cw_advice advice);
+/* Map now the pages of a range that is backed throughout. */
+void cw_os_populate(const char *at, size_t size);
 
 /* Take memory for a range of the file now, so that touching it cannot raise SIGBUS. */
 int cw_os_commit(int fd, uint64_t offset, uint64_t size);

@@ -63,10 +63,9 @@ static void move_listed(char *dst, const char *src, const struct cw_axis *axis, 
 		const int64_t end = count * axis[k].n, dst_step = axis[k].step[CW_DST],
 			      src_step = axis[k].step[CW_SRC];
 
-		for (int64_t i = count; i < end; i++)
-			places[i] = (struct place){ places[i - count].dst + dst_step,
-						    places[i - count].src + src_step };
-		count = end;
+		for (const struct place *from = places; count < end; from++)
+			places[count++] =
+				(struct place){ from->dst + dst_step, from->src + src_step };
 	}
 	if (unit == 4)
 		move_listed_as(dst, src, axis, places, count, 4);

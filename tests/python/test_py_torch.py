@@ -136,7 +136,11 @@ def test_new_tensors_follow_the_dtype_and_speak_dlpack():
     assert array[3] == 1
 
     class Exporter:
-        __dlpack__, __dlpack_device__ = tensor.__dlpack__, tensor.__dlpack_device__
+        def __dlpack__(self, **options):
+            return tensor.__dlpack__(**options)
+
+        def __dlpack_device__(self):
+            return tensor.__dlpack_device__()
 
     assert torch.equal(cowshm.from_dlpack(Exporter()), tensor)
 
@@ -367,6 +371,7 @@ def test_broadcast_leaves_one_copy_on_each_host(tmp_path, monkeypatch):
             calls[number] += tensor.nbytes
             send(tensor, *args)
 
+        torch.set_num_threads(1)  # OpenMP's threads do not survive a fork.
         dist.broadcast = counted
         dist.init_process_group("gloo", f"file://{tmp_path}/store", rank=number, world_size=4)
         got = cowshm.torch.broadcast(state if number == 1 else None, 1, region=hosts[number // 2])

@@ -90,11 +90,13 @@ struct key {
 static bool matches(const struct cw_region *r, uint32_t index, const struct key *key)
 {
 	struct cw_context context = r->contexts[index];
-	const struct cw_name *record = cw_bytes(r, &context);
+	const struct cw_name *record;
 
-	return context.kind == CW_NAME && context.size == sizeof(*record) + key->length + 1 &&
-	       cw_context_in_bounds(r, &context) && record->hash == key->hash &&
-	       !memcmp(record->text, key->text, key->length);
+	if (context.kind != CW_NAME || context.size != sizeof(*record) + key->length + 1 ||
+	    !cw_context_in_bounds(r, &context))
+		return false;
+	record = cw_bytes(r, &context);
+	return record->hash == key->hash && !memcmp(record->text, key->text, key->length);
 }
 
 static uint32_t follow_chain(const struct cw_region *r, const struct key *key)

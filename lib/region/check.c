@@ -327,9 +327,8 @@ static int check_context_lists(struct survey *s)
 
 			REQUIRE(is_live(s, at, CW_NAME) && s->names--, "a list of names is broken");
 			context = r->contexts[at];
-			record = cw_bytes(r, &context);
-			REQUIRE(cw_context_in_bounds(r, &context) &&
-					cw_bucket_of(r, record->hash) == bucket,
+			record = cw_context_in_bounds(r, &context) ? cw_bytes(r, &context) : NULL;
+			REQUIRE(record && cw_bucket_of(r, record->hash) == bucket,
 				"name %u is in the wrong list", at);
 		}
 	}

@@ -106,6 +106,9 @@ static void findings(fuzz_sink *sink, const struct cw_region *r)
 	SEED(0, -EUCLEAN, EDIT(SET_64, ring->sides[CW_PRODUCING].lock, next_member));
 	SEED(0, -EUCLEAN, EDIT(SET_64, ring->sides[CW_CONSUMING].lock, next_member));
 	SEED(0, -EUCLEAN, EDIT(SET_64, claims->lock, next_member));
+	for (uint32_t index = 1; index < cw_table_top(r, CW_CONTEXTS); index++)
+		if (r->contexts[index].kind == CW_NAME)
+			SEED(0, -EUCLEAN, EDIT(SET_64, r->contexts[index].offset, -4096));
 	/* The dead member's, however, are taken over. */
 	SEED(0, 0, EDIT(SET_64, ring->sides[CW_CONSUMING].lock, next_member - 2),
 	     EDIT(SET_64, claims->lock, next_member - 2));

@@ -1,56 +1,16 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /* Joining, leaving, and noticing that others have left without a word. */
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "os/file.h"
 #include "os/memory.h"
 #include "region/internal.h"
 
 /* Dead members whose holds one pass over the table drops. */
 #define REAP_BATCH 256
-
-bool cw_member_alive(struct cw_region *r, uint64_t id)
-{
-	int fd = cw_region_fd(r);
-
-	/* In doubt it is alive: the number may have become another file's meanwhile. */
-	return id < CW_NUMBER_MAX && (fd < 0 || cw_os_byte_locked(fd, id) || cw_region_fd(r) != fd);
-}
-
-/*
- * The lock is on a description that only the anchor refers to, so it ends with the address space.
- */
-static int come_alive(struct cw_region *r, struct cw_seat *seat)
-{
-	int fd = cw_region_fd(r), err;
-	uint64_t id;
-
-	if (fd >= 0)
-		fd = cw_os_reopen(fd, O_RDWR);
-	if (fd < 0)
-		return fd;
-	id = cw_add(&r->header->last_member, 1);
-	CW_POINT("member.numbered");
-	err = cw_os_lock_byte(fd, id, F_WRLCK);
-	if (!err)
-		err = cw_os_anchor(fd, &seat->anchor);
-	close(fd);
-	if (!err)
-		seat->id = id;
-	return err;
-}
-
-static void vacate(struct cw_seat *seat)
-{
-	if (seat->anchor)
-		cw_os_unmap(seat->anchor, CW_PAGE);
-	*seat = (struct cw_seat){ 0 };
-}
 
 static void introduce(struct cw_region *r)
 {
@@ -65,7 +25,7 @@ static void introduce(struct cw_region *r)
 
 int cw_member_join(struct cw_region *r, struct cw_seat *seat)
 {
-	int err = come_alive(r, seat);
+	int err = cw_come_alive(r, seat);
 
 	for (bool reaped = false; !err; reaped = true) {
 		cw_lock(r);
@@ -85,7 +45,7 @@ int cw_member_join(struct cw_region *r, struct cw_seat *seat)
 		err = 0;
 	}
 	if (err) {
-		vacate(seat);
+		cw_vacate(seat);
 		if (cw_table_top(r, CW_MEMBERS) > CW_MEMBERS_MAX)
 			err = cw_fail(EUSERS, "it has %d members, the limit", CW_MEMBERS_MAX);
 		return cw_region_failed(r, err);
@@ -145,17 +105,15 @@ static unsigned evict(struct cw_region *r, const struct cw_seat *seats, size_t c
 void cw_member_leave(struct cw_region *r, struct cw_seat *seat)
 {
 	evict(r, seat, 1);
-	vacate(seat);
+	cw_vacate(seat);
 }
 
 void cw_reap(struct cw_region *r)
 {
-	int fd = -1;
-
 	cw_store(&r->reaped_ms, cw_os_wall_ms());
 	for (uint32_t entry = 1; entry < cw_table_top(r, CW_MEMBERS);) {
 		struct cw_seat dead[REAP_BATCH];
-		unsigned count = 0;
+		int count = 0;
 
 		for (; entry < cw_table_top(r, CW_MEMBERS) && count < REAP_BATCH; entry++) {
 			/*
@@ -163,20 +121,16 @@ void cw_reap(struct cw_region *r)
 			 */
 			uint64_t id = cw_acquire(&r->members[entry].id);
 
-			if (!id || id == r->seat.id)
-				continue;
-			if (fd < 0 && (fd = cw_region_fd(r)) < 0)
-				return;
-			if (!cw_os_byte_locked(fd, id))
+			if (id && id != r->seat.id)
 				dead[count++] = (struct cw_seat){ .id = id, .entry = entry };
 		}
-		/* The number may have been closed and reused meanwhile. */
-		if (!count || cw_region_fd(r) != fd)
-			return;
+		count = cw_keep_dead(r, dead, count);
+		if (count <= 0)
+			continue;
 		count = evict(r, dead, count);
 		cw_add(&r->header->reaped, count);
 		if (count)
-			cw_log("region '%s': reaped %u dead members", r->name, count);
+			cw_log("region '%s': reaped %d dead members", r->name, count);
 	}
 }
 

@@ -146,6 +146,18 @@ static inline void cw_event_signal(struct cw_event *event)
 		cw_event_wake(event);
 }
 
+/* alive.c */
+
+/* Give @seat a new id, which is alive until cw_vacate(), exit or exec. */
+int cw_come_alive(struct cw_region *r, struct cw_seat *seat);
+void cw_vacate(struct cw_seat *seat);
+/* 1 if alive, 0 if dead, or a negative errno with the detail set if there is no telling. */
+int cw_member_state(struct cw_region *r, uint64_t id);
+/* In doubt, it is. So do not wait for this to change: ask cw_member_state(). */
+bool cw_member_alive(struct cw_region *r, uint64_t id);
+/* Move the dead among @seats to the front. Gives their number, or fails as cw_member_state(). */
+int cw_keep_dead(struct cw_region *r, struct cw_seat *seats, unsigned count);
+
 /* member.c */
 
 /* Take a seat: &r->seat to become a member, or another for a child. */
@@ -154,7 +166,6 @@ int cw_member_join(struct cw_region *r, struct cw_seat *seat);
 void cw_member_leave(struct cw_region *r, struct cw_seat *seat);
 /* Make @seat, which a parent took, this process's own. */
 void cw_member_inherit(struct cw_region *r, const struct cw_seat *seat);
-bool cw_member_alive(struct cw_region *r, uint64_t id);
 /* Drop the holds of dead members. */
 void cw_reap(struct cw_region *r);
 /* The same, if that is cheap beside touching @size bytes, or was not done just now. */

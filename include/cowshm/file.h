@@ -37,9 +37,12 @@ COW_API int cow_file_load(cow_region *region, const char *path,
  *        beside it. With any other, a tensor is saved as .npy, a checkpoint as safetensors, and
  *        plain bytes as they are. A pipe, a device or "/dev/stdout" is written directly.
  *
- * On failure an earlier file is untouched, and no new one is left.
+ * On failure an earlier file is untouched, and no new one is left. The exception is a writable file
+ * that cannot be renamed over, as in a read-only folder: the finished contents are copied into it,
+ * and a kill or an I/O error during that copy damages it.
  *
- * Return: 0, -ENOTSUP if the format cannot hold all of @buf, or the errno of a failed write.
+ * Return: 0, -ENOTSUP if the format cannot hold all of @buf, -EACCES, -EPERM or -EROFS if the file
+ * or a shard is write-protected, or the errno of a failed write.
  */
 COW_API int cow_file_save(const cow_buf *buf, const char *path,
 			  const struct cow_file_options *options);

@@ -56,7 +56,10 @@ struct cw_output {
 	bool named;	 /* whether @temporary exists */
 };
 
-/* Whatever it returns, end with cw_output_close(), which removes what was not committed. */
+/*
+ * It refuses a file that the caller may not write. Whatever it returns, end with cw_output_close(),
+ * which removes what was not committed.
+ */
 int cw_output_open(const char *path, struct cw_output *out);
 int cw_output_write(struct cw_output *output, const void *bytes, size_t size);
 /* Write the elements of @layout over @data densely, in C order. */

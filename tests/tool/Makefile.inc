@@ -12,6 +12,7 @@ EXTRA_DIST += \
 	tests/tool/test_tool_inspect.py \
 	tests/tool/test_tool_manual.py \
 	tests/tool/test_tool_npy.py \
+	tests/tool/test_tool_permissions.py \
 	tests/tool/test_tool_safetensors.py \
 	tests/tool/test_tool_show.py
 

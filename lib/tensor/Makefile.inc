@@ -19,6 +19,7 @@ core_sources += \
 	lib/tensor/npy_header.c \
 	lib/tensor/output.c \
 	lib/tensor/ragged.c \
+	lib/tensor/recognize.c \
 	lib/tensor/safetensors.h \
 	lib/tensor/safetensors_header.c \
 	lib/tensor/safetensors_load.c \

@@ -15,86 +15,26 @@
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "both formats are little-endian");
 
-enum format {
-	RAW,
-	NPY,
-	SAFETENSORS,
-	INDEX,
-};
-
 bool cw_ends_with(const char *text, const char *ending)
 {
 	return strlen(text) >= strlen(ending) &&
 	       !strcasecmp(text + strlen(text) - strlen(ending), ending);
 }
 
-/* What people take for a file of tensors. */
-static const struct {
-	const char *start, *advice;
-} others[] = {
-	{ "PK\x03\x04", "a zip archive, as from torch.save or numpy.savez: unzip a .npz, "
-			"or convert a .pt to safetensors" },
-	{ "\x80", "a pickle, which could run code: convert it to safetensors" },
-	{ "version https://git-lfs", "a Git LFS pointer: fetch the real file with git lfs pull" },
-	{ "GGUF", "a GGUF file: convert it to safetensors" },
-	{ "\x89HDF", "an HDF5 file: convert it to safetensors" },
-	{ "\x1f\x8b", "compressed with gzip: unpack it first" },
-	{ "\xff\xfe", "UTF-16 text: save an index as UTF-8" },
-	{ "\xfe\xff", "UTF-16 text: save an index as UTF-8" },
-};
-
-static bool starts_with(const char *text, const char *start)
-{
-	return !strncmp(text, start, strlen(start));
-}
-
-static int recognize(const struct cw_input *input, enum format *out)
-{
-	char start[256] = "";
-	size_t size = MIN((size_t)input->status.st_size, sizeof(start) - 1);
-	const char *text = start;
-	uint64_t length;
-	int error = cw_input_read(input, 0, start, size);
-
-	if (error)
-		return error;
-	if (!size)
-		return cw_fail(EBADMSG, "it is empty");
-	memcpy(&length, start, sizeof(length));
-	text += strspn(text, "\xef\xbb\xbf \t\r\n");
-	/* A header's length can look like anything, but only it has four zero bytes on top. */
-	if (starts_with(start, CW_NPY_MAGIC))
-		*out = NPY;
-	else if (size >= sizeof(length) && length <= UINT32_MAX &&
-		 (size == sizeof(length) || (start[8] && strchr("{ \t\r\n", start[8]))))
-		*out = SAFETENSORS;
-	else if (*text == '{')
-		*out = INDEX;
-	else
-		*out = RAW;
-	if (*out != RAW)
-		return 0;
-	for (size_t i = 0; i < CW_COUNT(others); i++) {
-		if (starts_with(start, others[i].start))
-			return cw_fail(EBADMSG, "it is %s", others[i].advice);
-	}
-	return cw_fail(EBADMSG, "it is %sno .npy file, safetensors file or JSON index of shards",
-		       size < sizeof(length) ? "truncated, or " : "");
-}
-
 static int load(cow_region *region, const char *path, struct cw_job *job, cow_buf **out)
 {
 	struct cw_input input;
-	enum format format;
+	enum cw_file_format format;
 	int error = cw_input_open(path, &input);
 
 	if (error)
 		return error;
-	error = recognize(&input, &format);
-	if (!error && format == NPY)
+	error = cw_recognize(&input, &format);
+	if (!error && format == CW_FILE_NPY)
 		error = cw_npy_load(region, &input, job, out);
 	else if (!error)
-		error = cw_safetensors_load(region, path, &input, format == INDEX, job, out);
+		error = cw_safetensors_load(region, path, &input, format == CW_FILE_INDEX, job,
+					    out);
 	close(input.fd);
 	return error;
 }
@@ -149,17 +89,17 @@ int cow_file_load(cow_region *region, const char *path, const struct cow_file_op
 	return error ? cw_explain(error, "load %s", path) : 0;
 }
 
-static enum format format_for(const char *path, enum cow_kind kind)
+static enum cw_file_format format_for(const char *path, enum cow_kind kind)
 {
 	if (cw_ends_with(path, ".npy"))
-		return NPY;
+		return CW_FILE_NPY;
 	if (cw_ends_with(path, ".safetensors"))
-		return SAFETENSORS;
+		return CW_FILE_SAFETENSORS;
 	if (cw_ends_with(path, ".json"))
-		return INDEX;
+		return CW_FILE_INDEX;
 	if (kind == COW_KIND_CHECKPOINT)
-		return SAFETENSORS;
-	return kind == COW_KIND_TENSOR ? NPY : RAW;
+		return CW_FILE_SAFETENSORS;
+	return kind == COW_KIND_TENSOR ? CW_FILE_NPY : CW_FILE_RAW;
 }
 
 static int read_entry(const cow_buf *buf, size_t index, const struct cw_job *job,
@@ -184,25 +124,25 @@ static int read_entry(const cow_buf *buf, size_t index, const struct cw_job *job
 
 static int save(const struct cw_contents *contents, const char *path, struct cw_job *job)
 {
-	enum format format = format_for(path, cow_kind_of(contents->buf));
+	enum cw_file_format format = format_for(path, cow_kind_of(contents->buf));
 	const struct cow_layout *first = &contents->entries->layout;
 	const void *data = cow_data(contents->buf);
 	struct cw_output output;
 	int error;
 
-	if (format == NPY && contents->count != 1)
+	if (format == CW_FILE_NPY && contents->count != 1)
 		return cw_fail(ENOTSUP, ".npy holds one tensor, and the checkpoint has %zu",
 			       contents->count);
 	error = cw_output_open(path, &output);
-	if (!error && format == RAW)
+	if (!error && format == CW_FILE_RAW)
 		error = cw_output_write_tensor(&output, data, first, job);
-	else if (!error && format == NPY)
+	else if (!error && format == CW_FILE_NPY)
 		error = cw_npy_write(&output, data, first, job);
-	else if (!error && format == SAFETENSORS)
+	else if (!error && format == CW_FILE_SAFETENSORS)
 		error = cw_safetensors_write(&output, contents, job);
 	else if (!error)
 		error = cw_safetensors_write_shards(&output, path, contents, job);
-	if (!error && format != INDEX)
+	if (!error && format != CW_FILE_INDEX)
 		error = cw_output_finish(&output);
 	if (!error)
 		error = cw_output_commit(&output);

@@ -48,6 +48,16 @@ int cw_input_unchanged(const struct cw_input *input, const struct stat *status);
 /* -EBADMSG unless the file has exactly @size bytes. */
 int cw_input_expect_size(const struct cw_input *input, uint64_t size);
 
+enum cw_file_format {
+	CW_FILE_RAW, /* plain bytes, which are only saved */
+	CW_FILE_NPY,
+	CW_FILE_SAFETENSORS,
+	CW_FILE_INDEX, /* any JSON object */
+};
+
+/* -EBADMSG, saying what the file is instead, unless it starts like a format that can be loaded. */
+int cw_recognize(const struct cw_input *input, enum cw_file_format *out);
+
 /* A file that replaces another only once it is whole. */
 struct cw_output {
 	int fd;

@@ -42,7 +42,10 @@ int cw_read_json(const struct cw_input *input, uint64_t at, uint64_t size, const
 	if (error)
 		return error;
 	if (!json)
-		return cw_fail(EBADMSG, "%s is bad JSON at line %d, column %d: %s", what,
+		return cw_fail(EBADMSG, "%s is %sbad JSON at line %d, column %d: %s", what,
+			       json_error_code(&cause) == json_error_premature_end_of_input ?
+				       "truncated: " :
+				       "",
 			       cause.line, cause.column, cause.text);
 	if (!json_is_object(json)) {
 		json_decref(json);

@@ -92,6 +92,18 @@ static int check_listed(const struct loading *loading, const struct shard *shard
 	return 0;
 }
 
+/* A shard can be any of the things that a file on its own is mistaken for. */
+static int parse_shard(const struct cw_input *input, struct shard *shard)
+{
+	enum cw_file_format format;
+	int error = cw_recognize(input, &format);
+
+	if (!error && format != CW_FILE_SAFETENSORS)
+		return cw_fail(EBADMSG, "it is %s, and a shard has to be a safetensors file",
+			       format == CW_FILE_NPY ? "a .npy file" : "JSON");
+	return error ? error : cw_safetensors_parse(input, &shard->file);
+}
+
 static int add_shard(struct loading *loading, const char *name, const struct shard **out)
 {
 	struct shard *shard = &(struct shard){ .name = name };
@@ -104,7 +116,7 @@ static int add_shard(struct loading *loading, const char *name, const struct sha
 		return in_shard(shard, error);
 	*out = shard = (struct shard *)((char *)loading->shards.data + loading->shards.size) - 1;
 	shard->status = input.status;
-	error = cw_safetensors_parse(&input, &shard->file);
+	error = parse_shard(&input, shard);
 	close_shard(shard, &input);
 	if (!error)
 		error = check_listed(loading, shard);

@@ -80,6 +80,7 @@ class Tool:
         assert file in message
         assert cause in message
         assert not os.path.exists(self.region)
+        return message
 
 
 @pytest.fixture

@@ -96,14 +96,40 @@ BAD = [
     (file_of('{"a": '), "bad JSON"),
     ((10**8 + 1).to_bytes(8, "little") + b"{}", "100 MB"),
     (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+    (b"/annex/objects/SHA256E-s5--0.safetensors\n", "git annex get"),
+    (b"\n<!DOCTYPE html><title>Sign in</title>", "HTML or XML page"),
+    (b"PK\3\4archive/data.pkl", "zip archive"),
+    (b"", "it is empty"),
+    (b"\x40\0\0", "truncated, or no"),
+    (b"Entry not found", "it is no .npy file"),
+]
+BAD_INDEXES = [
     (b'{"architectures": []}', "no weight_map"),
+    (b'{"weight_map": {"a": "pa', "index is truncated"),
 ]
 
 
 @pytest.mark.parametrize(("contents", "cause"), BAD, ids=[cause for _, cause in BAD])
-def test_a_bad_file_is_refused_by_name_and_cause(tool, contents, cause):
+def test_a_bad_file_is_refused_by_name_and_cause_alone_and_as_a_shard(tool, contents, cause):
     Path("bad.safetensors").write_bytes(contents)
-    tool.refuses("bad.safetensors", cause)
+    alone = tool.refuses("bad.safetensors", cause)
+    Path(INDEX).write_text('{"weight_map": {"a": "bad.safetensors"}}')
+    assert tool.refuses(INDEX, cause) == alone.replace("load ", f"load {INDEX}: shard ")
+
+
+@pytest.mark.parametrize(("contents", "cause"), BAD_INDEXES + BAD[-7:])
+def test_a_folders_bad_index_is_refused_by_name_and_cause(tool, contents, cause):
+    Path(INDEX).write_bytes(contents)
+    assert INDEX in tool.refuses(".", cause)
+
+
+@pytest.mark.parametrize(
+    ("contents", "cause"), [(b'{"error": "gated"}', "is JSON"), (b"\x93NUMPY\1\0", "is a .npy")]
+)
+def test_a_shard_of_another_format_is_refused(tool, contents, cause):
+    Path("part").write_bytes(contents)
+    Path(INDEX).write_text('{"weight_map": {"a": "part"}}')
+    tool.refuses(INDEX, f"shard part: it {cause}")
 
 
 def write_shards(changes=(), encoding="utf-8"):

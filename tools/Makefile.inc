@@ -23,6 +23,8 @@ cowshm_SOURCES = \
 	tools/map.c \
 	tools/order.c \
 	tools/order.h \
+	tools/pages.c \
+	tools/pages.h \
 	tools/parse.c \
 	tools/picture.c \
 	tools/picture.h \
@@ -30,12 +32,16 @@ cowshm_SOURCES = \
 	tools/progress.c \
 	tools/prometheus.c \
 	tools/put.c \
+	tools/ranges.c \
+	tools/ranges.h \
 	tools/regions.c \
 	tools/report.c \
 	tools/report.h \
 	tools/rm.c \
 	tools/rows.c \
 	tools/run.c \
+	tools/sharing.c \
+	tools/sharing.h \
 	tools/show.c \
 	tools/stat.c \
 	tools/text.c \

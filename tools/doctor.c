@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "look.h"
+#include "pages.h"
 
 #define TRIAL_SIZE ((size_t)4 << 20)
 /* The kernel's default, and Docker's /dev/shm with room to spare. */
@@ -90,11 +91,6 @@ static void check_platform(json_t *checks)
 	     "mapped buffers past a quarter of it are copied: sysctl vm.max_map_count=65530");
 }
 
-static void add_huge(const struct mapping *mapping, void *total)
-{
-	*(uint64_t *)total += mapping->huge;
-}
-
 static uint64_t resident(cow_region *region)
 {
 	struct stat status;
@@ -116,7 +112,8 @@ static void check_reach(json_t *checks, cow_region *region)
 
 static int check_memory(json_t *checks, cow_region *region)
 {
-	uint64_t huge = 0, before;
+	uint64_t huge, before;
+	struct pages pages;
 	cow_buf *buf;
 	void *data;
 	bool punched;
@@ -127,7 +124,9 @@ static int check_memory(json_t *checks, cow_region *region)
 	error = cow_mutable_data(buf, &data);
 	if (!error)
 		memset(data, 1, TRIAL_SIZE);
-	process_mappings(region, getpid(), add_huge, &huge);
+	pages = pages_read(region, getpid(), &(struct ranges){ 0 });
+	huge = pages.huge;
+	pages_free(&pages);
 	before = resident(region);
 	cow_release(buf);
 	if (error || (error = cow_region_trim(region)))

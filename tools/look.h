@@ -5,8 +5,6 @@
 
 #include "tool.h"
 
-#define PAGE 4096
-
 /* A member, as this process sees it. */
 struct process {
 	const struct cow_member *member;
@@ -47,21 +45,9 @@ const char *state_name(enum state state);
 
 /* process.c */
 
-/* One of a process's mappings of a region, with the bytes that smaps counts in it. */
-struct mapping {
-	uint64_t start, size, offset;
-	bool is_private;
-	uint64_t resident, anonymous, huge;
-};
-
+struct text proc_path(int pid, const char *file);
 /* Fill in @process->pid and ->state. */
 void process_find(struct process *process);
-/* Call @each for the process's mappings of @region. False if the kernel does not show them. */
-bool process_mappings(cow_region *region, int pid,
-		      void (*each)(const struct mapping *mapping, void *arg), void *arg);
-/* Call @each for the ranges of @object that the process has private pages over. False likewise. */
-bool process_private_ranges(cow_region *region, int pid, const struct cow_object *object,
-			    void (*each)(uint64_t offset, uint64_t size, void *arg), void *arg);
 
 /* listing.c: a row is a name, or an object that has none. */
 

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "look.h"
+#include "pages.h"
 #include "picture.h"
 
 /* What a line of the terminal's picture has besides its cells. */
@@ -75,9 +76,8 @@ struct brush {
 	int pid;	/* 0 for the snapshot's own changes */
 };
 
-static void paint_range(uint64_t offset, uint64_t size, void *arg)
+static void paint_range(const struct brush *brush, uint64_t offset, uint64_t size)
 {
-	const struct brush *brush = arg;
 	int ink = brush->pid ? INK_PRIVATE : INK_CHANGED;
 	json_t *row;
 
@@ -98,8 +98,23 @@ static void paint_range(uint64_t offset, uint64_t size, void *arg)
 
 static int paint_change(size_t offset, size_t size, void *arg)
 {
-	paint_range(offset, size, arg);
+	paint_range(arg, offset, size);
 	return 0;
+}
+
+static void paint_written(const struct brush *brush, cow_region *region,
+			  const struct cow_object *object)
+{
+	struct range whole = { object->offset, object->offset + object->size };
+	struct pages pages = pages_read(region, brush->pid, &(struct ranges){ &whole, 1 });
+
+	if (!pages.has_ranges)
+		complain("the private pages of process %d cannot be seen", brush->pid);
+	ranges_merge(&pages.written);
+	for (size_t i = 0; i < pages.written.count; i++)
+		paint_range(brush, pages.written.at[i].start - whole.start,
+			    pages.written.at[i].end - pages.written.at[i].start);
+	pages_free(&pages);
 }
 
 static int draw_buffer(const struct look *look, const char *name, struct picture *picture,
@@ -127,9 +142,8 @@ static int draw_buffer(const struct look *look, const char *name, struct picture
 			cow_survey_holder(look->survey, object, i)->member;
 
 		brush.pid = member ? look->processes[member->index].pid : 0;
-		if (brush.pid &&
-		    !process_private_ranges(look->region, brush.pid, object, paint_range, &brush))
-			complain("the private pages of process %d cannot be seen", brush.pid);
+		if (brush.pid)
+			paint_written(&brush, look->region, object);
 	}
 	free(brush.painted);
 	return status;

@@ -4,6 +4,9 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#include "pages.h"
+#include "sharing.h"
+
 /* Of a set's nodes that are not completed, a report lists no more. */
 #define NODES_LISTED 1000
 
@@ -14,7 +17,7 @@ const struct figure region_figures[] = {
 	{ "used", "taken up by buffers", true },
 	{ "shared", "of that, in buffers with several holders", true },
 	{ "private", "written over shared buffers by processes, outside the budget", true },
-	{ "saved", "what a copy for each holder would take more", true },
+	{ "saved", "what a copy for each process of the pages that it uses would take more", true },
 	{ "warm", "free, and kept for reuse", true },
 	{ "spare", "released, and kept by a process for reuse", true },
 	{ "fragmented", "free, in blocks that are partly in use", true },
@@ -63,14 +66,6 @@ static size_t credit(const struct look *look, struct share *shares, const struct
 	return holders;
 }
 
-static void add_mapping(const struct mapping *mapping, void *arg)
-{
-	struct mapping *sum = arg;
-
-	sum->resident += mapping->resident;
-	sum->anonymous += mapping->anonymous;
-}
-
 static json_t *add_process(json_t *rows, const struct process *process)
 {
 	json_t *row = need(json_loads(process->json, 0, NULL));
@@ -80,12 +75,12 @@ static json_t *add_process(json_t *rows, const struct process *process)
 	return row;
 }
 
-static void set_known(json_t *row, const char *key, bool known, uint64_t value)
+static void set_known(json_t *row, const char *key, uint64_t value)
 {
-	json_object_set_new(row, key, known ? need(json_integer(value)) : json_null());
+	json_object_set_new(row, key, value == UNKNOWN ? json_null() : need(json_integer(value)));
 }
 
-static json_t *report_processes(const struct look *look, uint64_t *private)
+static json_t *report_processes(const struct look *look, const struct sharing *sharing)
 {
 	struct share *shares = need(calloc(look->totals->members + 1, sizeof(*shares)));
 	const struct cow_object *object;
@@ -100,8 +95,6 @@ static json_t *report_processes(const struct look *look, uint64_t *private)
 	}
 	for (size_t i = 0; i < look->totals->members; i++) {
 		const struct process *process = &look->processes[i];
-		struct mapping sum = { 0 };
-		bool known = process_mappings(look->region, process->pid, add_mapping, &sum);
 		json_t *row = add_process(rows, process);
 
 		set_number(row, "joined", process->member->joined);
@@ -109,9 +102,8 @@ static json_t *report_processes(const struct look *look, uint64_t *private)
 		set_number(row, "buffers", shares[i].buffers);
 		set_number(row, "held", shares[i].held);
 		set_number(row, "exclusive", shares[i].exclusive);
-		set_known(row, "shared", known, sum.resident - MIN(sum.resident, sum.anonymous));
-		set_known(row, "private", known, sum.anonymous);
-		*private += sum.anonymous;
+		set_known(row, "shared", sharing->processes[i].shared);
+		set_known(row, "private", sharing->processes[i].private);
 	}
 	sort_rows(rows, "held", false);
 	free(shares);
@@ -228,8 +220,8 @@ json_t *report_region(const struct look *look)
 		[COW_STAT_LARGEST_FREE] = "largest_free",
 	};
 	json_t *report = need(json_object()), *queues, *counts;
+	struct sharing sharing = sharing_measure(look);
 	const struct cow_binding *binding;
-	uint64_t private = 0;
 
 	set_text(report, "region", cow_region_name(look->region));
 	for (const struct figure *figure = region_figures; figure->key; figure++)
@@ -237,10 +229,11 @@ json_t *report_region(const struct look *look)
 	for (size_t which = 0; which < COUNT(keys); which++)
 		set_number(report, keys[which], region_figure(look->region, which));
 	set_space(report, look);
-	set_number(report, "saved", look->totals->saved);
+	set_number(report, "saved", sharing.saved);
 	set_number(report, "clones", look->totals->clones);
-	json_object_set_new(report, "processes", report_processes(look, &private));
-	set_number(report, "private", private);
+	json_object_set_new(report, "processes", report_processes(look, &sharing));
+	set_number(report, "private", sharing.private);
+	free(sharing.processes);
 	queues = add_list(report, "queues");
 	counts = add_list(report, "counts");
 	for (size_t i = 0; (binding = cow_survey_binding(look->survey, i)); i++) {
@@ -254,15 +247,10 @@ json_t *report_region(const struct look *look)
 	return report;
 }
 
-static void add_range(uint64_t offset, uint64_t size, void *total)
+static int add_change(size_t offset, size_t size, void *total)
 {
 	(void)offset;
 	*(uint64_t *)total += size;
-}
-
-static int add_change(size_t offset, size_t size, void *total)
-{
-	add_range(offset, size, total);
 	return 0;
 }
 
@@ -273,8 +261,24 @@ static void add_version(const struct look *look, const struct cow_object *object
 	uint64_t changed = 0;
 	bool known = !cow_survey_changes(look->survey, object, add_change, &changed);
 
-	set_known(row, "changed", known, changed);
+	set_known(row, "changed", known ? changed : UNKNOWN);
 	json_array_append_new(rows, row);
+}
+
+/* Where a buffer and the changed pages of its snapshots are in the file. */
+struct family {
+	const struct cow_object *base;
+	struct ranges ranges;
+};
+
+static int add_if_related(const struct cow_extent *extent, void *arg)
+{
+	struct family *family = arg;
+
+	if (extent->buffer == family->base)
+		ranges_add(&family->ranges, extent->file_offset,
+			   extent->file_offset + extent->size);
+	return 0;
 }
 
 /* The base and all its snapshots, and the processes that hold any of them. */
@@ -284,8 +288,11 @@ static void add_family(const struct look *look, const struct cow_object *object,
 	struct share *shares = need(calloc(look->totals->members + 1, sizeof(*shares))), *last;
 	const struct cow_object *base = object->base ? object->base : object;
 	json_t *versions = add_list(report, "versions"), *processes = add_list(report, "processes");
+	struct family family = { base };
 	const struct cow_holder *holder;
 
+	cow_survey_extents(look->survey, add_if_related, &family);
+	ranges_merge(&family.ranges);
 	add_version(look, base, for_people, versions);
 	for (size_t i = 0; (holder = cow_survey_holder(look->survey, base, i)); i++)
 		if (holder->kind == COW_HOLDER_SNAPSHOT)
@@ -293,15 +300,16 @@ static void add_family(const struct look *look, const struct cow_object *object,
 	credit(look, shares, base, base, &last);
 	for (size_t i = 0; i < look->totals->members; i++) {
 		const struct process *process = &look->processes[i];
-		uint64_t private = 0;
-		bool known;
+		struct pages pages;
 
 		if (!shares[i].buffers)
 			continue;
-		known = process_private_ranges(look->region, process->pid, base, add_range,
-					       &private);
-		set_known(add_process(processes, process), "private", known, private);
+		pages = pages_read(look->region, process->pid, &family.ranges);
+		set_known(add_process(processes, process), "private",
+			  pages.has_ranges ? ranges_size(&pages.written) : UNKNOWN);
+		pages_free(&pages);
 	}
+	free(family.ranges.at);
 	free(shares);
 }
 

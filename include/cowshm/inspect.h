@@ -21,7 +21,7 @@ struct cow_survey_info {
 	size_t damaged; /* entries that were left out because they made no sense */
 	bool still; /* nothing changed during the survey; else entries may be missing or stale */
 	uint64_t clones; /* holders of buffers and snapshots, beyond the first of each */
-	uint64_t saved;	 /* bytes that it would take to give those a copy of their own */
+	uint64_t saved;	 /* bytes of a copy for each of those, names and tickets included */
 };
 
 /* An attached process. */
@@ -164,6 +164,9 @@ struct cow_extent {
 	enum cow_extent_use use;
 	bool pinned;	       /* in the COW_PINNED pool */
 	uint64_t offset, size; /* within the pool */
+	uint64_t file_offset;  /* where it starts in the region's file */
+	/* The buffer whose bytes these are, or whose snapshots' changed pages; else NULL. */
+	const struct cow_object *buffer;
 };
 
 /**

@@ -89,29 +89,43 @@ static enum cow_extent_use use_of(const cow_survey *survey, uint32_t index)
 		       COW_EXTENT_EXCLUSIVE;
 }
 
+static const struct cow_object *buffer_of(const cow_survey *survey, uint32_t index)
+{
+	enum cw_kind kind = survey->picture.contexts[index].kind;
+	uint32_t entry = survey->findings[index].entry;
+
+	if (!entry || (kind != CW_BUFFER && kind != CW_CHUNK))
+		return NULL;
+	return kind == CW_CHUNK ? survey->objects[entry - 1].object.base :
+				  &survey->objects[entry - 1].object;
+}
+
 int cow_survey_extents(const cow_survey *survey,
 		       int (*each)(const struct cow_extent *extent, void *arg), void *arg)
 {
 	const struct cw_picture *picture;
+	const uint64_t *start;
 	int err = 0;
 
 	if (!survey || !each)
 		return cw_fail(EINVAL, "list a region's extents: an argument is NULL");
 	picture = &survey->picture;
+	start = survey->reader.r->layout.pool_offset;
 	for (int pool = 0; pool < CW_POOLS; pool++)
 		for (uint32_t block = 0; block < picture->top[CW_BLOCKS + pool] && !err; block++)
 			if (picture->blocks[pool][block].backed)
 				err = each(&(struct cow_extent){ COW_EXTENT_COMMITTED, pool,
-								 block * CW_HUGE, CW_HUGE },
+								 block * CW_HUGE, CW_HUGE,
+								 start[pool] + block * CW_HUGE },
 					   arg);
 	for (uint32_t index = 1; index < picture->top[CW_CONTEXTS] && !err; index++) {
 		const struct cw_context *context = &picture->contexts[index];
-		const uint64_t *start = survey->reader.r->layout.pool_offset;
 
 		if (context->kind && context->kind != CW_SCOPE && context->kind != CW_PIN)
 			err = each(&(struct cow_extent){ use_of(survey, index), context->pool,
 							 context->offset - start[context->pool],
-							 cw_footprint(context) },
+							 cw_footprint(context), context->offset,
+							 buffer_of(survey, index) },
 				   arg);
 	}
 	return err;

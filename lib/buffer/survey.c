@@ -267,6 +267,7 @@ static void link_contexts(cow_survey *s)
 					MIN(held->object.size, s->findings[parent].size);
 		} else if (context->kind == CW_CHUNK && (held = object_at(s, parent))) {
 			held->object.memory += cw_footprint(context) / MAX(context->count, 1);
+			s->findings[hold->context].entry = s->findings[parent].entry;
 		}
 	}
 }

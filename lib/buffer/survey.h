@@ -20,9 +20,13 @@ struct cw_surveyed_name {
 
 /* What is known of each context. */
 struct cw_finding {
-	uint32_t hold;	/* one on it, and not a member's if there is a choice; 0 if it is dead */
-	uint32_t entry; /* 1 + its index among the objects or the names; of a view, its target */
-	uint64_t size;	/* of what a view shows */
+	uint32_t hold; /* one on it, and not a member's if there is a choice; 0 if it is dead */
+	/*
+	 * 1 + its index among the objects or the names. Of a chunk, that of a snapshot which has
+	 * it. Of a view, its target.
+	 */
+	uint32_t entry;
+	uint64_t size; /* of what a view shows */
 };
 
 struct cow_survey {

@@ -9,6 +9,7 @@ EXTRA_DIST += \
 	tests/tool/conftest.py \
 	tests/tool/test_tool_commands.py \
 	tests/tool/test_tool_diff.py \
+	tests/tool/test_tool_figures.py \
 	tests/tool/test_tool_inspect.py \
 	tests/tool/test_tool_manual.py \
 	tests/tool/test_tool_npy.py \

@@ -2,12 +2,15 @@
 """A member of a region that runs one line of Python at a time, and says when it has."""
 
 import ctypes
+import os
+import signal
 import sys
 from ctypes import byref, c_int64, c_size_t, c_uint64, c_void_p
 
 library = ctypes.CDLL(sys.argv[1])
 library.cow_last_error.restype = ctypes.c_char_p
 MIB = 1 << 20
+PR_SET_PDEATHSIG = 1
 
 
 def call(function, *args):
@@ -48,6 +51,18 @@ def describe(buf, dtype, offset, shape, strides):
         _fields_ += [("shape", c_int64 * 16), ("strides", c_int64 * 16)]
 
     call("tensor_describe", buf, byref(Layout(dtype, len(shape), offset, shape, strides)))
+
+
+def fork(line):
+    """Leave a child that has run `line`, and lives as long as this process."""
+    done, tell = os.pipe()
+    if not os.fork():
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+        exec(line, globals())
+        os.write(tell, b".")
+        signal.pause()
+    os.close(tell)
+    assert os.read(done, 1)
 
 
 region = make("region_open", sys.argv[2].encode(), 0, 0)

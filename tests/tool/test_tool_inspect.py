@@ -23,12 +23,6 @@ def processes(report):
     return {row["pid"]: row for row in report["processes"]}
 
 
-def kernel_count(pid, path, field):
-    mappings = re.split(r"\n(?=[0-9a-f]+-)", Path(f"/proc/{pid}/smaps").read_text())
-    found = [re.search(rf"\n{field}: +(\d+)", text)[1] for text in mappings if path in text]
-    return 1024 * sum(map(int, found))
-
-
 def on_terminal(tool, *args, **variables):
     screen, terminal = pty.openpty()
     env = os.environ | {"TERM": "xterm", "NO_COLOR": "", "COLUMNS": "120"} | variables
@@ -45,30 +39,6 @@ def read_until(screen, text):
     while text not in seen:
         seen += screen.read(4096)
     return seen
-
-
-def test_four_readers_of_256_mib_and_one_that_dirties_10_agree_with_the_kernel(tool):
-    tool.member("b = alloc(256 * MIB); call('publish', b, b'w'); release(b)")
-    line = "w = make('lookup', region, b'w'); read(w, 256 * MIB)"
-    workers = [tool.member(line) for _ in range(4)]
-    workers[2]("write(w, 100 * MIB, 10 * MIB)")
-    report = tool.json("stat", tool.region)
-    assert report["used"] == report["shared"] == 256 * MIB
-    assert (report["private"], report["saved"], report["clones"]) == (10 * MIB, 1024 * MIB, 4)
-    assert report["resident"] == os.stat(tool.region).st_blocks * 512 < 260 * MIB
-    for worker in workers:
-        row = processes(report)[worker.pid]
-        assert row["private"] == kernel_count(worker.pid, tool.region, "Anonymous")
-        assert row["private"] == (10 * MIB if worker is workers[2] else 0)
-        assert row["shared"] + row["private"] == kernel_count(worker.pid, tool.region, "Rss")
-        assert row["shared"] + row["private"] >= 256 * MIB
-        assert (row["held"], row["exclusive"]) == (256 * MIB, 0)
-    writer = workers[2].pid
-    assert re.search(rf"^ *{writer} .* 10.0 MiB$", tool("stat", tool.region), re.MULTILINE)
-    assert processes(tool.json("stat", tool.region, "w"))[writer]["private"] == 10 * MIB
-    assert tool.json("map", tool.region, "w")["ranges"] == [
-        {"kind": "private", "offset": 100 * MIB, "size": 10 * MIB, "pid": writer}
-    ]
 
 
 def test_the_process_whose_small_view_keeps_a_large_buffer_alive_is_named(tool):

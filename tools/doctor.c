@@ -24,7 +24,7 @@
 enum verdict {
 	FINE,
 	NOTE, /* something optional is not to be had */
-	SLOW, /* a fast path is off */
+	SLOW, /* a fast path is off, or processes are held up */
 	BROKEN,
 };
 
@@ -33,8 +33,8 @@ static const struct {
 } verdicts[] = { { "ok", "32" }, { "note", "36" }, { "slow", "33" }, { "broken", "1;31" } };
 
 /* It frees @detail. @advice is left out if all is fine. */
-static void find(json_t *checks, const char *name, enum verdict verdict, char *detail,
-		 const char *advice)
+static json_t *find(json_t *checks, const char *name, enum verdict verdict, char *detail,
+		    const char *advice)
 {
 	json_t *row = add_row(checks);
 
@@ -43,6 +43,7 @@ static void find(json_t *checks, const char *name, enum verdict verdict, char *d
 	set_text(row, "detail", detail);
 	json_object_set_new(row, "advice", verdict == FINE ? json_null() : json_text(advice));
 	free(detail);
+	return row;
 }
 
 /* @advice, unless the user has switched the feature off. */
@@ -162,6 +163,53 @@ static void check_region(json_t *checks)
 	cow_region_close(region);
 }
 
+static void check_lock(json_t *checks, cow_region *region)
+{
+	struct look look;
+
+	if (!look_at_lock(&look, region) && look.locker && look.locker->stop) {
+		json_t *row = find(checks, "locks", SLOW, lock_warning(&look),
+				   "continue or kill it; the region survives either");
+
+		set_text(row, "region", cow_region_name(region));
+		json_object_set_new(row, "lock", lock_json(&look));
+	}
+	look_close(&look);
+}
+
+/* A region that has gone since it was listed, or is damaged, holds nobody up. */
+static int check_listed_lock(const char *name, void *checks)
+{
+	cow_region *region;
+
+	if (!cow_region_open(name, 0, COW_INSPECT, &region))
+		check_lock(checks, region);
+	return 0;
+}
+
+/* Of the region @name, or else of all that can be found. */
+static void check_locks(json_t *checks, const char *name)
+{
+	const char *own = getenv("COWSHM_REGION");
+	size_t before = json_array_size(checks);
+	cow_region *region;
+	int error = name ? cow_region_open(name, 0, COW_INSPECT, &region) :
+			   cow_region_list(check_listed_lock, checks);
+
+	if (name && !error)
+		check_lock(checks, region);
+	else if (!name && !error && own && strchr(own, '/'))
+		check_listed_lock(own, checks);
+	if (error)
+		find(checks, "locks", BROKEN, formatted("%s", cow_last_error()),
+		     "cowshm ls lists the regions that have a plain name");
+	else if (json_array_size(checks) == before)
+		find(checks, "locks", FINE,
+		     formatted("no process is stopped inside the lock of %s",
+			       name ? name : "a region with a plain name"),
+		     NULL);
+}
+
 static void check_limits(json_t *checks)
 {
 	struct statvfs fs;
@@ -233,12 +281,12 @@ static void print_check(const json_t *row, const char *colour)
 static int run(int argc, char **argv)
 {
 	bool json = wants_json(argc, argv), broken = false;
-	json_t *checks;
+	const char *region = *operands(argc, argv, 0, 1);
+	json_t *checks = need(json_array());
 
-	operands(argc, argv, 0, 0);
-	checks = need(json_array());
 	check_platform(checks);
 	check_region(checks);
+	check_locks(checks, region);
 	check_limits(checks);
 	check_preload(checks);
 	check_gpu(checks);
@@ -261,11 +309,13 @@ static int run(int argc, char **argv)
 
 const struct command doctor_command = {
 	.name = "doctor",
-	.usage = "[--json]",
+	.usage = "[REGION] [--json]",
 	.summary = "Say what this kernel, container and GPU support, and what to change",
 	.help = "Each line is ok, a note on something optional, slow for a fast path that is off, "
 		"or\n"
-		"broken. Only the last makes the exit status 1.\n\n"
+		"broken. Only the last makes the exit status 1. It also names any process that is\n"
+		"stopped inside the lock of REGION, or by default of a region with a plain "
+		"name.\n\n"
 		"      --json  print JSON\n\n"
 		"Example:\n"
 		"  cowshm doctor\n",

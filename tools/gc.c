@@ -1,22 +1,18 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /* cowshm gc: reap dead members and give free memory back now. */
 #include <inttypes.h>
-#include <string.h>
+#include <stdlib.h>
 
 #include "look.h"
 
-/* Joining would wait for as long as that member stays stopped. */
+/* Joining would only wait for that member, and then fail. */
 static int refuse_if_stalled(const struct look *look)
 {
-	for (size_t i = 0; i < look->totals->members; i++) {
-		const struct process *process = &look->processes[i];
+	char *warning = look->locker && look->locker->stop ? lock_warning(look) : NULL;
+	int status = warning ? complain("%s", warning) : STATUS_OK;
 
-		if (process->member->has_lock && !strcmp(process->state, "stopped"))
-			return complain(
-				"process %s is inside the region's lock: continue or kill it first",
-				process->text);
-	}
-	return STATUS_OK;
+	free(warning);
+	return status;
 }
 
 static int collect(const struct look *look, bool json)

@@ -466,11 +466,16 @@ int listing_print(const struct look *look, enum format format, int key, bool rev
 	if (listing.count > TABLE_ROWS)
 		setvbuf(stdout, output, _IOFBF, sizeof(output));
 	if (format == FORMAT_JSON) {
+		json_t *lock = lock_json(look);
+
 		fputs("{\n  \"names\": [", stdout);
 		print_lines(&listing, true, true);
 		fputs(",\n  \"unnamed\": [", stdout);
 		print_lines(&listing, false, true);
+		fputs(",\n  \"lock\": ", stdout);
+		json_dumpf(lock, stdout, JSON_ENCODE_ANY | JSON_ENSURE_ASCII);
 		fputs("\n}\n", stdout);
+		json_decref(lock);
 	} else if (format == FORMAT_NAMES) {
 		print_lines(&listing, true, false);
 	} else {

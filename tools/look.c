@@ -21,24 +21,39 @@ static void introduce(struct process *process)
 			      (json_int_t)member->id, "pid",
 			      process->pid ? process->pid : member->pid, "command",
 			      json_text(member->command), "state", process->state));
+	if (process->stop)
+		set_text(json, "stopped_by", process->stop->key);
 	process->json = need(json_dumps(json, JSON_ENSURE_ASCII));
 	json_decref(json);
 	free(command);
 }
 
-int look_open(struct look *look, const char *region)
+static int survey(struct look *look)
 {
-	*look = (struct look){ 0 };
-	if (report(cow_region_open(region, 0, COW_INSPECT, &look->region)) ||
-	    report(cow_survey_take(look->region, &look->survey)))
+	if (report(cow_survey_take(look->region, &look->survey)))
 		return STATUS_FAILED;
 	look->totals = cow_survey_totals(look->survey);
 	look->processes = need(calloc(look->totals->members + 1, sizeof(*look->processes)));
 	for (size_t i = 0; i < look->totals->members; i++) {
 		look->processes[i].member = cow_survey_member(look->survey, i);
 		introduce(&look->processes[i]);
+		if (look->processes[i].member->has_lock)
+			look->locker = &look->processes[i];
 	}
 	return STATUS_OK;
+}
+
+int look_open(struct look *look, const char *name)
+{
+	*look = (struct look){ 0 };
+	return report(cow_region_open(name, 0, COW_INSPECT, &look->region)) ? STATUS_FAILED :
+									      survey(look);
+}
+
+int look_at_lock(struct look *look, cow_region *region)
+{
+	*look = (struct look){ region };
+	return region_figure(region, COW_STAT_LOCKER) ? survey(look) : STATUS_OK;
 }
 
 void look_close(struct look *look)
@@ -76,6 +91,42 @@ int look_damage(const struct look *look)
 		return report(region_damage(look->region));
 	return complain("region '%s': damaged: %zu entries were left out; see cowshm check",
 			cow_region_name(look->region), look->totals->damaged);
+}
+
+json_t *process_json(const struct process *process)
+{
+	json_t *json = need(json_loads(process->json, 0, NULL));
+
+	json_object_del(json, "kind");
+	return json;
+}
+
+json_t *lock_json(const struct look *look)
+{
+	return look->locker ? process_json(look->locker) : json_null();
+}
+
+char *lock_warning(const struct look *look)
+{
+	const struct process *locker = look->locker;
+	char *raw, *warning;
+
+	if (locker && locker->stop)
+		raw = formatted(
+			"Process %d is stopped inside the region's lock by %s, and holds up "
+			"'%s'. %s, or kill %d (%s).",
+			locker->pid, locker->stop->cause, cow_region_name(look->region),
+			locker->stop->remedy, locker->pid, locker->member->command);
+	else if (locker && locker->member->alive && !locker->pid)
+		raw = formatted(
+			"Process %s is inside the lock of '%s'. Whether it is stopped cannot "
+			"be seen from here.",
+			locker->text, cow_region_name(look->region));
+	else
+		return NULL;
+	warning = printable(raw);
+	free(raw);
+	return warning;
 }
 
 enum state state_of(const struct look *look, const struct cow_object *object)

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /* cowshm ls: regions, a region's buffers, or a checkpoint's tensors. It joins and locks nothing. */
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "look.h"
@@ -25,9 +26,31 @@ struct ls {
 	enum format format;
 	const char *key;
 	bool reverse;
-	json_t *rows;
+	json_t *rows, *warnings;
 	int status;
 };
+
+static void add_warning(struct ls *ls, const struct look *look)
+{
+	char *warning = lock_warning(look);
+
+	if (warning)
+		json_array_append_new(ls->warnings, json_text(warning));
+	free(warning);
+}
+
+/* After a table they are part of the answer. Where a program reads that, they go beside it. */
+static void print_warnings(const struct ls *ls)
+{
+	for (size_t i = 0; i < json_array_size(ls->warnings); i++) {
+		const char *warning = json_string_value(json_array_get(ls->warnings, i));
+
+		if (ls->format == FORMAT_TABLE)
+			printf("\n%s\n", warning);
+		else if (ls->format == FORMAT_NAMES)
+			complain("%s", warning);
+	}
+}
 
 /* What went away since it was listed is left out. What is damaged does not hide the rest. */
 static int add_region(const char *name, void *arg)
@@ -35,6 +58,7 @@ static int add_region(const char *name, void *arg)
 	struct ls *ls = arg;
 	cow_region *region;
 	int error = cow_region_open(name, 0, COW_INSPECT, &region);
+	struct look look;
 	json_t *row;
 
 	if (error && error != -ENOENT)
@@ -47,7 +71,10 @@ static int add_region(const char *name, void *arg)
 	set_number(row, "members", region_figure(region, COW_STAT_MEMBERS));
 	set_number(row, "used", region_figure(region, COW_STAT_USED));
 	set_number(row, "limit", region_figure(region, COW_STAT_LIMIT));
-	cow_region_close(region);
+	ls->status |= look_at_lock(&look, region);
+	json_object_set_new(row, "lock", lock_json(&look));
+	add_warning(ls, &look);
+	look_close(&look);
 	return 0;
 }
 
@@ -79,7 +106,7 @@ static int add_tensors(json_t *rows, const char *region_name, const char *name)
 	return error;
 }
 
-static int list_buffers(const struct ls *ls, const char *region)
+static int list_buffers(struct ls *ls, const char *region)
 {
 	int key = listing_key(ls->key);
 	struct look look;
@@ -87,6 +114,7 @@ static int list_buffers(const struct ls *ls, const char *region)
 
 	if (!status) {
 		status = listing_print(&look, ls->format, key, ls->reverse);
+		add_warning(ls, &look);
 		status |= look_damage(&look);
 	}
 	look_close(&look);
@@ -121,6 +149,7 @@ static int run(int argc, char **argv)
 {
 	struct ls ls = { FORMAT_TABLE, "name" };
 	char **args;
+	int status;
 
 	for (int option; (option = next_option(argc, argv)) != -1;) {
 		if (option == 's')
@@ -133,9 +162,14 @@ static int run(int argc, char **argv)
 			ls.format = option == 'j' ? FORMAT_JSON : FORMAT_NAMES;
 	}
 	args = operands(argc, argv, 0, 2);
+	ls.warnings = need(json_array());
 	if (args[0] && !args[1])
-		return list_buffers(&ls, args[0]);
-	return list_rows(&ls, args[0] ? args : NULL);
+		status = list_buffers(&ls, args[0]);
+	else
+		status = list_rows(&ls, args[0] ? args : NULL);
+	print_warnings(&ls);
+	json_decref(ls.warnings);
+	return status;
 }
 
 const struct command ls_command = {

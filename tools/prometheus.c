@@ -76,14 +76,23 @@ static void print_family(const json_t *report, const json_t *rows, const char *p
 
 void print_prometheus(const json_t *report)
 {
+	static const struct figure lock_figures[] = {
+		{ "stalled", "1 while a process is stopped inside the region's lock" },
+		{ 0 },
+	};
 	static const char *const by_process[] = { "member", "pid", "command", NULL };
 	static const char *const by_name[] = { "name", NULL };
 	json_t *whole = need(json_pack("[O]", report));
+	json_t *lock =
+		need(json_pack("[{s:i}]", "stalled",
+			       !!json_object_get(json_object_get(report, "lock"), "stopped_by")));
 
 	print_family(report, whole, "", region_figures, (const char *[]){ NULL });
+	print_family(report, lock, "lock_", lock_figures, (const char *[]){ NULL });
 	print_family(report, json_object_get(report, "processes"), "process_", process_figures,
 		     by_process);
 	print_family(report, json_object_get(report, "queues"), "queue_", queue_figures, by_name);
 	print_family(report, json_object_get(report, "counts"), "counts_", counts_figures, by_name);
+	json_decref(lock);
 	json_decref(whole);
 }

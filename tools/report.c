@@ -68,9 +68,8 @@ static size_t credit(const struct look *look, struct share *shares, const struct
 
 static json_t *add_process(json_t *rows, const struct process *process)
 {
-	json_t *row = need(json_loads(process->json, 0, NULL));
+	json_t *row = process_json(process);
 
-	json_object_del(row, "kind");
 	json_array_append_new(rows, row);
 	return row;
 }
@@ -202,6 +201,12 @@ static void set_space(json_t *report, const struct look *look)
 		set_number(report, "resident", status.st_blocks * UINT64_C(512));
 }
 
+static void set_region(json_t *report, const struct look *look)
+{
+	set_text(report, "region", cow_region_name(look->region));
+	json_object_set_new(report, "lock", lock_json(look));
+}
+
 json_t *report_region(const struct look *look)
 {
 	static const char *const keys[] = {
@@ -223,7 +228,7 @@ json_t *report_region(const struct look *look)
 	struct sharing sharing = sharing_measure(look);
 	const struct cow_binding *binding;
 
-	set_text(report, "region", cow_region_name(look->region));
+	set_region(report, look);
 	for (const struct figure *figure = region_figures; figure->key; figure++)
 		set_number(report, figure->key, 0);
 	for (size_t which = 0; which < COUNT(keys); which++)
@@ -318,7 +323,7 @@ json_t *report_object(const struct look *look, const struct cow_object *object,
 {
 	json_t *report = listing_row(look, object, binding, for_people), *counts;
 
-	set_text(report, "region", cow_region_name(look->region));
+	set_region(report, look);
 	if (object->kind <= COW_OBJECT_SNAPSHOT) {
 		add_family(look, object, for_people, report);
 	} else if (object->name && object->kind == COW_OBJECT_QUEUE) {

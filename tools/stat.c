@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /* cowshm stat: the figures of a region, or of one thing in it. */
+#include <stdlib.h>
+
 #include "report.h"
 
 static const struct column process_columns[] = {
@@ -76,18 +78,6 @@ static void print_list(FILE *stream, const json_t *report, const char *key,
 
 void print_report_tables(FILE *stream, const json_t *report)
 {
-	const json_t *processes = json_object_get(report, "processes"), *process;
-	size_t i;
-
-	json_array_foreach(processes, i, process)
-	{
-		if (json_is_true(json_object_get(process, "has_lock")) &&
-		    *text_at(process, "state") == 's')
-			fprintf(stream,
-				"\nProcess %d is stopped inside the region's lock. The others wait "
-				"until it is continued or killed.\n",
-				(int)number_at(process, "pid"));
-	}
 	print_list(stream, report, "versions", version_columns);
 	print_list(stream, report, "queues", queue_columns);
 	print_list(stream, report, "counts", counts_columns);
@@ -111,15 +101,19 @@ static void print_figures(const json_t *report)
 	}
 }
 
-static void print_text(json_t *report, bool of_region)
+static void print_text(const struct look *look, json_t *report, bool of_region)
 {
 	json_t *rows = need(json_pack("[O]", report));
+	char *warning = lock_warning(look);
 
 	if (of_region)
 		print_figures(report);
 	else
 		print_rows(stdout, rows, object_columns);
+	if (warning)
+		printf("\n%s\n", warning);
 	print_report_tables(stdout, report);
+	free(warning);
 	json_decref(rows);
 }
 
@@ -149,7 +143,7 @@ static int run(int argc, char **argv)
 		else if (format == 'p')
 			print_prometheus(report);
 		else
-			print_text(report, !object);
+			print_text(&look, report, !object);
 		json_decref(report);
 		status = look_damage(&look);
 	}

@@ -35,6 +35,7 @@ struct top {
 	bool json;
 	SCREEN *screen; /* NULL unless on a terminal */
 	json_t *report;
+	char *warning; /* of a process stopped inside the lock, or NULL */
 	int scroll;
 };
 
@@ -66,6 +67,8 @@ static int measure(struct top *top)
 		status = report(region_damage(look.region));
 	top->taken += seconds;
 	top->report = status ? NULL : report_region(&look);
+	free(top->warning);
+	top->warning = lock_warning(&look);
 	look_close(&look);
 	if (top->report && before) {
 		rates = need(json_object());
@@ -127,6 +130,8 @@ static void print_frame(FILE *stream, const struct top *top)
 	print_sizes(stream, report,
 		    (const char *[]){ "committed", "warm", "fragmented", "pinned", NULL });
 	print_rates(stream, json_object_get(report, "rates"));
+	if (top->warning)
+		fprintf(stream, "\n%s\n", top->warning);
 	sort_rows(json_object_get(report, "processes"), top->order, false);
 	print_report_tables(stream, report);
 	free(name);
@@ -271,6 +276,7 @@ static int run(int argc, char **argv)
 			complain("region '%s' has gone, or cannot be read any more", top.region);
 	}
 	json_decref(top.report);
+	free(top.warning);
 	return status;
 }
 

@@ -102,6 +102,7 @@ enum cow_stat {
 	COW_STAT_REAPED,       /* members so far that ended without detaching */
 	COW_STAT_REPAIRS,      /* times so far that a member died holding the lock */
 	COW_STAT_LARGEST_FREE, /* the largest buffer that committed memory has room for */
+	COW_STAT_LOCKER,       /* with COW_INSPECT, the id of the member inside the lock, or 0 */
 };
 
 /**

@@ -94,6 +94,9 @@ static int read_stat(struct cw_region *r, enum cow_stat which, uint64_t *out)
 	case COW_STAT_LARGEST_FREE:
 		*out = cw_heap_longest(r, CW_POOL_PLAIN, CW_VIEW_BACKED) * CW_PAGE;
 		return 0;
+	case COW_STAT_LOCKER:
+		*out = cw_load(&header->lock) >> 1;
+		return 0;
 	}
 	return cw_fail(EINVAL, "region '%s': no statistic has the number %d", r->name, which);
 }

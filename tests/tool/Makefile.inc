@@ -15,7 +15,8 @@ EXTRA_DIST += \
 	tests/tool/test_tool_npy.py \
 	tests/tool/test_tool_permissions.py \
 	tests/tool/test_tool_safetensors.py \
-	tests/tool/test_tool_show.py
+	tests/tool/test_tool_show.py \
+	tests/tool/test_tool_stopped.py
 
 EXTRA_PROGRAMS += tests/bench/inspect
 tests_bench_inspect_LDADD = libcowshm.la

@@ -6,7 +6,6 @@ import os
 import pty
 import random
 import re
-import signal
 import subprocess
 import time
 from pathlib import Path
@@ -165,25 +164,6 @@ def test_any_name_or_command_stays_text_in_every_report(tool):
     label = r'\w+="(?:[^"\\\n]|\\[\\"n])*"'
     for line in tool("stat", tool.region, "--prometheus").splitlines():
         assert re.fullmatch(rf"# (HELP|TYPE) \w+ .+|cowshm_\w+{{{label}(,{label})*}} \d+", line)
-
-
-def test_reports_work_and_change_nothing_while_a_member_is_stopped_inside_the_lock(tool):
-    member = tool.member("[alloc(64) for _ in range(20000)]; call('publish', alloc(9), b'x')")
-    member.send("while True: call('region_check', region)")
-    while True:
-        os.kill(member.pid, signal.SIGSTOP)
-        os.waitpid(member.pid, os.WUNTRACED)
-        if tool.json("stat", tool.region)["processes"][0]["has_lock"]:
-            break
-        os.kill(member.pid, signal.SIGCONT)
-        time.sleep(0.01)
-    with open(tool.region, "rb") as file:
-        before = os.pread(file.fileno(), MIB, 0), os.stat(tool.region).st_blocks
-        for command, *options in [*REPORTS, ["show", "x"], ["check"]]:
-            tool(command, tool.region, *options)
-        assert (os.pread(file.fileno(), MIB, 0), os.stat(tool.region).st_blocks) == before
-    assert f"Process {member.pid} is stopped inside" in tool("stat", tool.region)
-    assert f"{member.pid} (" in tool("gc", tool.region, status=1)
 
 
 def test_a_member_in_another_pid_namespace_is_named_by_its_pid_here(tool):

@@ -77,7 +77,8 @@ endif
 tidy:
 	printf '%s\n' -std=gnu11 -D_GNU_SOURCE -DCOWSHM_TESTING -DHAVE_CUDA=1 '-DPACKAGE_VERSION="0"' \
 		-Xclang -analyzer-config -Xclang max-nodes=75000 \
-		-I'$(abs_srcdir)'/include -I'$(abs_srcdir)'/lib -I'$(abs_srcdir)'/tests $(CUDA_CPPFLAGS) \
+		-I'$(abs_srcdir)'/include -I'$(abs_srcdir)'/lib -I'$(abs_srcdir)'/tests \
+		-I'$(abs_srcdir)'/tools/cowshm $(CUDA_CPPFLAGS) \
 		$(ICEORYX_CFLAGS) $(NCURSES_CFLAGS) $(SMARTCOLS_CFLAGS) $(PYTHON_CPPFLAGS) >compile_flags.txt
 	cd $(srcdir) && git ls-files -z -- '*.c' $(tidy_skipped) | \
 		xargs -0 -n 4 -P "$$(nproc)" clang-tidy --quiet -p '$(abs_builddir)'

@@ -1,0 +1,250 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* cowshm run: start a program under the preload, and keep its region until it ends. */
+#include <dlfcn.h>
+#include <errno.h>
+#include <libgen.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "../../../lib/preload/tally.h"
+#include "command.h"
+
+/* As those of env(1). */
+#define STATUS_NOT_STARTED 125
+#define STATUS_NOT_RUNNABLE 126
+#define STATUS_NOT_FOUND 127
+
+/* As long as a region keeps free memory warm while it is in use. */
+#define IDLE_SECONDS 10
+
+static void set_variable(const char *name, const char *format, ...)
+	__attribute__((format(printf, 2, 3)));
+
+static void set_variable(const char *name, const char *format, ...)
+{
+	va_list args;
+	char *value;
+
+	va_start(args, format);
+	if (vasprintf(&value, format, args) < 0 || setenv(name, value, 1))
+		value = NULL;
+	va_end(args);
+	free(need(value));
+}
+
+/* The one beside the libcowshm that this tool has loaded, be that built or installed. */
+static int add_preload(void)
+{
+	const char *others = getenv("LD_PRELOAD");
+	char library[PATH_MAX], path[PATH_MAX + 32];
+	Dl_info info;
+
+	if (!dladdr(cow_version(), &info) || !realpath(info.dli_fname, library))
+		return complain("cannot tell where libcowshm is, and so where the preload is");
+	snprintf(path, sizeof(path), "%s/libcowshm-preload.so", dirname(library));
+	if (access(path, R_OK))
+		return complain("%s: %s", path, strerror(errno));
+	if (strpbrk(path, " :"))
+		return complain("%s: LD_PRELOAD cannot have a path with a space or a colon", path);
+	if (others && *others)
+		set_variable("LD_PRELOAD", "%s:%s", path, others);
+	else
+		set_variable("LD_PRELOAD", "%s", path);
+	return STATUS_OK;
+}
+
+static const struct cw_tally *share_tally(void)
+{
+	int fd = memfd_create(CW_TALLY_NAME, MFD_CLOEXEC);
+	void *tally;
+
+	if (fd < 0 || ftruncate(fd, sizeof(struct cw_tally)))
+		return NULL;
+	tally = mmap(NULL, sizeof(struct cw_tally), PROT_READ, MAP_SHARED, fd, 0);
+	set_variable(CW_TALLY_VARIABLE, "/proc/%d/fd/%d", getpid(), fd);
+	return tally == MAP_FAILED ? NULL : tally;
+}
+
+/* The child starts with the signals as this process found them, and does not outlive it. */
+static pid_t start(char **args)
+{
+	struct sigaction plain = { .sa_handler = SIG_DFL }, inherited;
+	pid_t parent = getpid(), child;
+	sigset_t all, mask;
+	int error;
+
+	sigfillset(&all);
+	sigprocmask(SIG_SETMASK, &all, &mask);
+	sigaction(SIGCHLD, &plain, &inherited);
+	child = fork();
+	if (child)
+		return child;
+	if (prctl(PR_SET_PDEATHSIG, SIGKILL) || getppid() != parent)
+		_exit(STATUS_NOT_STARTED);
+	sigaction(SIGCHLD, &inherited, NULL);
+	sigprocmask(SIG_SETMASK, &mask, NULL);
+	execvp(*args, args);
+	error = errno;
+	complain("%s: %s", *args, strerror(error));
+	_exit(error == ENOENT ? STATUS_NOT_FOUND : STATUS_NOT_RUNNABLE);
+}
+
+/* Let a blocked signal do to this process what it does. */
+static void suffer(int number)
+{
+	sigset_t one;
+
+	sigemptyset(&one);
+	sigaddset(&one, number);
+	raise(number);
+	sigprocmask(SIG_UNBLOCK, &one, NULL);
+	sigprocmask(SIG_BLOCK, &one, NULL);
+}
+
+static void pass_on(const siginfo_t *info, pid_t child)
+{
+	int number = info->si_signo;
+	bool stops = number == SIGTSTP || number == SIGTTIN || number == SIGTTOU;
+	/* A terminal has sent these to the program as well. */
+	bool typed = info->si_code == SI_KERNEL &&
+		     (stops || number == SIGINT || number == SIGQUIT || number == SIGWINCH);
+
+	if (info->si_code == SI_QUEUE)
+		sigqueue(child, number, info->si_value);
+	else if (!typed && (info->si_code > 0 || info->si_pid != child))
+		kill(child, number);
+	if (stops)
+		suffer(number);
+}
+
+/* The program's processes may end, or go idle, with nobody else to give their memory back. */
+static void look_after(cow_region *region)
+{
+	static uint64_t last_warm;
+	static double since;
+	uint64_t warm = region_figure(region, COW_STAT_WARM);
+
+	if (warm != last_warm || !warm)
+		since = seconds_now();
+	else if (seconds_now() - since >= IDLE_SECONDS)
+		cow_region_trim(region);
+	last_warm = warm;
+}
+
+/* Gives the status of waitpid(). */
+static int supervise(pid_t child, cow_region *region)
+{
+	const struct timespec second = { 1, 0 };
+	siginfo_t info;
+	sigset_t all;
+	int status;
+
+	/* Whoever is at the other end of a pipe must see when the program closes it. */
+	if (!freopen("/dev/null", "r", stdin) || !freopen("/dev/null", "w", stdout))
+		complain("/dev/null: %s", strerror(errno));
+	sigfillset(&all);
+	while (waitpid(child, &status, WNOHANG) != child) {
+		int number = sigtimedwait(&all, &info, &second);
+
+		if (number < 0 && region)
+			look_after(region);
+		else if (number > 0 && number != SIGCHLD)
+			pass_on(&info, child);
+	}
+	return status;
+}
+
+static int end_like(int status)
+{
+	if (WIFEXITED(status))
+		return WEXITSTATUS(status);
+	/* A core of this process would replace the program's. */
+	prctl(PR_SET_DUMPABLE, 0);
+	signal(WTERMSIG(status), SIG_DFL);
+	suffer(WTERMSIG(status));
+	return 128 + WTERMSIG(status);
+}
+
+static int launch(char **args, cow_region *region, bool reporting)
+{
+	const struct cw_tally *tally = reporting ? share_tally() : NULL;
+	pid_t child = reporting && !tally ? -1 : start(args);
+	int status;
+
+	if (child < 0) {
+		complain("cannot start %s: %s", *args, strerror(errno));
+		cow_region_close(region);
+		return STATUS_NOT_STARTED;
+	}
+	status = supervise(child, region);
+	if (tally)
+		cw_tally_print(tally, STDERR_FILENO);
+	if (region && region_figure(region, COW_STAT_MEMBERS) == 1)
+		cow_region_trim(region);
+	cow_region_close(region);
+	return end_like(status);
+}
+
+static int run(int argc, char **argv)
+{
+	const char *name = getenv("COWSHM_REGION");
+	cow_region *region = NULL;
+	bool reporting = false;
+	char **args;
+
+	if (name && !*name)
+		name = NULL;
+	for (int option; (option = next_option(argc, argv)) != -1;) {
+		if (option == 'r')
+			name = optarg;
+		else if (option == 'p')
+			reporting = true;
+		else if (parse_size("--min-size", optarg) < CW_MIN_SIZE_LEAST)
+			usage_error("--min-size: \"%s\" is under 64 KiB", optarg);
+		else
+			set_variable("COWSHM_MIN_SIZE", "%" PRIu64,
+				     parse_size("--min-size", optarg));
+	}
+	args = operands(argc, argv, 1, INT_MAX);
+	if (add_preload())
+		return STATUS_NOT_STARTED;
+	if (name && report(cow_region_open(name, 0, 0, &region)))
+		return STATUS_NOT_STARTED;
+	if (!name && open_scratch_region("run", &region))
+		complain("%s; running %s without a region", cow_last_error(), *args);
+	if (region)
+		set_variable("COWSHM_REGION", "%s", cow_region_name(region));
+	set_variable("COWSHM_RUN", "1");
+	return launch(args, region, reporting);
+}
+
+const struct command run_command = {
+	.name = "run",
+	.usage = "[--region REGION] [--min-size SIZE] [--report] [--] PROGRAM [ARGUMENTS]",
+	.summary = "Run a program with its large allocations in a region",
+	.help = "  --region REGION  the region to use; else $COWSHM_REGION, else one for this run\n"
+		"  --min-size SIZE  divert allocations from this size on; 2M, and at least 64K\n"
+		"  --report         at the end, print what was diverted, reused and shared\n\n"
+		"Signals are passed on to PROGRAM, and the exit status is PROGRAM's: or 125 if "
+		"the\n"
+		"region or the preload is not to be had, 126 if PROGRAM cannot be run, 127 if it "
+		"is\n"
+		"not found. See libcowshm-preload(8) for the limits.\n\n"
+		"Examples:\n"
+		"  cowshm run python train.py\n"
+		"  cowshm run --min-size 8M --report -- xz -T2 big.tar\n",
+	.short_options = "+",
+	.options = (const struct option[]){ { "region", required_argument, NULL, 'r' },
+					    { "min-size", required_argument, NULL, 'm' },
+					    { "report", no_argument, NULL, 'p' },
+					    HELP_OPTION,
+					    { 0 } },
+	.run = run,
+};

@@ -1,0 +1,61 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* What several commands do with regions. */
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "regions/calls.h"
+
+/* Both a name and a tensor's name may have slashes. The longest name that is a checkpoint wins. */
+int lookup_path(cow_region *region, const char *name, const char **tensor, cow_buf **out)
+{
+	char *prefix = need(strdup(name)), *slash;
+	int error = cow_lookup(region, name, out);
+	cow_buf *whole = NULL;
+
+	*tensor = name;
+	while ((error == -ENOENT || error == -ENAMETOOLONG) && (slash = strrchr(prefix, '/')) &&
+	       slash != prefix) {
+		*slash = '\0';
+		error = cow_lookup(region, prefix, &whole);
+		if (error)
+			continue;
+		*tensor = name + strlen(prefix) + 1;
+		error = cow_checkpoint_get(whole, *tensor, out);
+		cow_release(whole);
+		break;
+	}
+	free(prefix);
+	/* If no part of it is a name, the error should be about all of it. */
+	return error == -ENOENT && *tensor == name ? cow_lookup(region, name, out) : error;
+}
+
+int open_scratch_region(const char *purpose, cow_region **out)
+{
+	char name[64];
+	int error = -EEXIST;
+
+	/* Another pid namespace can have the same pid. */
+	for (int attempt = 0; error == -EEXIST; attempt++) {
+		snprintf(name, sizeof(name), "cowshm-%s-%d-%d", purpose, getpid(), attempt);
+		error = cow_region_open(name, 0, COW_EXCL, out);
+	}
+	return error;
+}
+
+uint64_t region_figure(cow_region *region, enum cow_stat which)
+{
+	uint64_t value;
+
+	return cow_region_stat(region, which, &value) ? 0 : value;
+}
+
+/* As when joining, the checker runs only if no member is at work. */
+int region_damage(cow_region *region)
+{
+	if (region_figure(region, COW_STAT_MEMBERS) || cow_region_check(region) != -EUCLEAN)
+		return 0;
+	return -EUCLEAN;
+}

@@ -1,0 +1,103 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+#include "regions/changes.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "output/output.h"
+
+struct range {
+	size_t start, end;
+};
+
+static int add_range(size_t offset, size_t size, void *arg)
+{
+	struct changes *changes = arg;
+
+	if (changes->count == changes->room) {
+		changes->room = 2 * changes->room + 16;
+		changes->ranges =
+			need(reallocarray(changes->ranges, changes->room, sizeof(struct range)));
+	}
+	changes->ranges[changes->count++] = (struct range){ offset, offset + size };
+	return 0;
+}
+
+/* Equal bytes are equal values, unless a NaN among them has to be found. */
+static bool can_skip(const struct changes *changes, const struct cow_layout *x,
+		     const struct cow_layout *y, unsigned flags)
+{
+	return (flags & COW_NAN_EQUAL || x->dtype <= COW_UINT64) &&
+	       cow_region_of(changes->a) == cow_region_of(changes->b) &&
+	       cow_size(changes->a) == cow_size(changes->b) && x->offset == y->offset &&
+	       x->offset % cow_dtype_size(x->dtype) == 0 && cow_layout_is_contiguous(x) &&
+	       cow_layout_is_contiguous(y);
+}
+
+static size_t first_ending_after(const struct changes *changes, size_t offset)
+{
+	size_t low = 0;
+
+	for (size_t high = changes->count; low < high;) {
+		size_t middle = (low + high) / 2;
+
+		if (changes->ranges[middle].end <= offset)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
+}
+
+/* Parts come in order, so of equals the one that is there already stays ahead. */
+static void rank(struct cow_comparison *whole, struct cow_mismatch pair)
+{
+	int at = whole->nworst;
+
+	while (at && !isnan(whole->worst[at - 1].error) &&
+	       !(whole->worst[at - 1].error >= pair.error))
+		at--;
+	if (at == COW_COMPARE_WORST)
+		return;
+	whole->nworst = MIN(whole->nworst + 1, COW_COMPARE_WORST);
+	memmove(&whole->worst[at + 1], &whole->worst[at], (whole->nworst - 1 - at) * sizeof(pair));
+	whole->worst[at] = pair;
+}
+
+int compare_versions(struct changes *changes, const struct cow_layout *x,
+		     const struct cow_layout *y, double tolerance, unsigned flags,
+		     struct cow_comparison *out)
+{
+	const char *a = cow_data(changes->a), *b = cow_data(changes->b);
+	size_t item = cow_dtype_size(x->dtype), end = x->offset + cow_layout_count(x) * item;
+	struct cow_comparison part;
+	int error = 0;
+
+	if (!can_skip(changes, x, y, flags))
+		return cow_compare_strided(a + x->offset, x->strides, b + y->offset, y->strides,
+					   x->shape, x->ndim, x->dtype, tolerance, flags, out);
+	if (!changes->listed)
+		error = cow_changed_ranges(changes->a, changes->b, add_range, changes);
+	changes->listed = true;
+	*out = (struct cow_comparison){ cow_layout_count(x), 0, tolerance, x->dtype, x->ndim };
+	memcpy(out->shape, x->shape, sizeof(out->shape));
+	for (size_t i = first_ending_after(changes, x->offset);
+	     !error && i < changes->count && changes->ranges[i].start < end; i++) {
+		size_t first = (MAX(changes->ranges[i].start, x->offset) - x->offset) / item;
+		size_t last = (MIN(changes->ranges[i].end, end) - x->offset) / item;
+		size_t at = x->offset + first * item;
+
+		error = cow_compare(a + at, b + at, last - first, x->dtype, tolerance, flags,
+				    &part);
+		if (error)
+			break;
+		out->failures += part.failures;
+		for (int j = 0; j < part.nworst; j++) {
+			part.worst[j].index += first;
+			rank(out, part.worst[j]);
+		}
+	}
+	return error;
+}

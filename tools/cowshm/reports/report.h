@@ -1,0 +1,34 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/*
+ * The reports of stat and top. They are gathered as JSON, and every other form is made from that.
+ */
+#ifndef COWSHM_TOOL_REPORT_H
+#define COWSHM_TOOL_REPORT_H
+
+#include "regions/look.h"
+
+/* A number in a report. Lists of these end with a zeroed one. */
+struct figure {
+	const char *key, *meaning;
+	bool is_size, only_grows;
+};
+
+/* report.c */
+
+extern const struct figure region_figures[];
+
+json_t *report_region(const struct look *look);
+/* With @for_people, holders are lines of text. @binding may be NULL. */
+json_t *report_object(const struct look *look, const struct cow_object *object,
+		      const struct cow_binding *binding, bool for_people);
+
+/* tables.c */
+
+/* The tables of processes, queues and counts, as far as @report has any. */
+void print_report_tables(FILE *stream, const json_t *report);
+
+/* prometheus.c */
+
+void print_prometheus(const json_t *report);
+
+#endif

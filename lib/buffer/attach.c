@@ -55,7 +55,9 @@ static cow_region *twin_of(const cow_region *fresh)
 {
 	for (cow_region *other = regions; other && !fresh->core.inspecting; other = other->next)
 		if (!other->core.inspecting && other->core.device == fresh->core.device &&
-		    other->core.inode == fresh->core.inode)
+		    other->core.inode == fresh->core.inode &&
+		    !memcmp(other->core.identity.id, fresh->core.identity.id,
+			    sizeof(fresh->core.identity.id)))
 			return other;
 	return NULL;
 }
@@ -217,10 +219,13 @@ int cw_begin(cow_region *region)
 
 int cw_begin_looking(cow_region *region)
 {
+	int fd;
+
 	if (!region || !region->core.inspecting)
 		return cw_begin(region);
 	cw_gate_enter();
-	return 0;
+	fd = region->core.stacked ? cw_region_follow(&region->core) : 0;
+	return fd < 0 ? cw_end(cw_region_failed(&region->core, fd)) : 0;
 }
 
 int cw_sleep(cow_region *region, struct cw_event *event, uint32_t armed, uint64_t deadline)

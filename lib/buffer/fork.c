@@ -199,8 +199,7 @@ static void after_fork_in_parent(void)
 
 	cw_rcu_after_fork(false);
 	for (cow_region *region = cw_regions(); region; region = region->next) {
-		if (region->heir.anchor)
-			cw_os_unmap(region->heir.anchor, CW_PAGE);
+		cw_vacate(&region->heir);
 		settle(region);
 	}
 	cw_gate_reopen(false);

@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
 core_sources += \
+	lib/os/anchor.c lib/os/anchor.h \
 	lib/os/bitmap.h \
 	lib/os/error.c lib/os/error.h \
 	lib/os/file.c lib/os/file.h \

@@ -15,7 +15,6 @@
 
 #include "os/error.h"
 #include "os/limits.h"
-#include "os/memory.h"
 #include "os/testing.h"
 
 static int open_failed(const char *what)
@@ -82,68 +81,106 @@ int cw_os_reopen(int fd, int flags)
 	return cw_os_open(AT_FDCWD, path, flags);
 }
 
-int cw_os_lock_byte(int fd, uint64_t byte, short type)
+int cw_os_reopen_mapped(const char *page, int flags)
 {
-	struct flock lock = { .l_type = type, .l_whence = SEEK_SET, .l_start = byte, .l_len = 1 };
+	char path[80];
 
-	if (TEMP_FAILURE_RETRY(fcntl(fd, F_OFD_SETLKW, &lock)))
-		return cw_fail_errno("lock the file");
+	snprintf(path, sizeof(path), "/proc/self/map_files/%" PRIxPTR "-%" PRIxPTR, (uintptr_t)page,
+		 (uintptr_t)page + CW_PAGE);
+	return cw_os_open(AT_FDCWD, path, flags);
+}
+
+bool cw_os_path_of(int fd, char *path, size_t size)
+{
+	char link[48];
+	ssize_t length;
+
+	snprintf(link, sizeof(link), "/proc/thread-self/fd/%d", fd);
+	length = readlink(link, path, size - 1);
+	if (length > 0)
+		path[length] = '\0';
+	return length > 0;
+}
+
+int cw_os_rename_new(int folder, const char *from, const char *to)
+{
+	if (!renameat2(folder, from, folder, to, RENAME_NOREPLACE))
+		return 0;
+	if ((errno != EINVAL && errno != ENOSYS) || linkat(folder, from, folder, to, 0))
+		return -1;
+	unlinkat(folder, from, 0);
 	return 0;
 }
 
-bool cw_os_byte_locked(int fd, uint64_t byte)
-{
-	struct flock lock = {
-		.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = byte, .l_len = 1
-	};
-
-	return fcntl(fd, F_OFD_GETLK, &lock) || lock.l_type != F_UNLCK;
-}
-
-int cw_os_anchor(int fd, char **page)
-{
-	return cw_os_map(fd, 0, CW_PAGE, CW_MAP_READ_ONLY, page);
-}
-
-struct wanted {
-	char link[NAME_MAX + 32];
-	uint64_t inode;
-	int flags;
-};
-
-/* The first result other than -ENOENT of @try on an entry. opendir() would allocate. */
-static int first_in(int parent, const char *path, const struct wanted *wanted,
-		    int (*try)(int folder, const char *entry, const struct wanted *wanted))
+int cw_os_first_in(int folder, int (*try)(int folder, const char *entry, const void *arg),
+		   const void *arg)
 {
 	_Alignas(struct dirent64) char entries[4096];
-	int folder = cw_os_open(parent, path, O_RDONLY | O_DIRECTORY), found = -ENOENT;
-	ssize_t size;
+	int found = -ENOENT;
+	ssize_t size = lseek(folder, 0, SEEK_SET);
 
-	if (folder < 0)
-		return folder == -EMFILE ? folder : -ENOENT;
-	while (found == -ENOENT && (size = getdents64(folder, entries, sizeof(entries))) > 0) {
+	while (found == -ENOENT && size >= 0 &&
+	       (size = getdents64(folder, entries, sizeof(entries))) > 0) {
 		for (ssize_t at = 0; at < size && found == -ENOENT;) {
 			const struct dirent64 *entry = (void *)(entries + at);
 
-			if (entry->d_name[0] >= '0' && entry->d_name[0] <= '9')
-				found = try(folder, entry->d_name, wanted);
+			if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
+				found = try(folder, entry->d_name, arg);
 			at += entry->d_reclen;
 		}
 	}
-	close(folder);
-	return found;
+	return size < 0 ? cw_fail_errno("read a folder") : found;
 }
 
-static int try_descriptor(int folder, const char *entry, const struct wanted *wanted)
-{
-	char link[sizeof(wanted->link)] = "";
-	struct stat status;
-	int fd;
+/* A descriptor of any process, by what its link in /proc says. */
+struct wanted {
+	const char *link;
+	/* Gives the result of the search, or -ENOENT. */
+	int (*take)(int folder, const char *entry, const struct wanted *wanted);
+	uint64_t inode;
+	int flags, pid;
+};
 
-	if (readlinkat(folder, entry, link, sizeof(link) - 1) < 0 ||
-	    strcmp(link, wanted->link) != 0)
+/* Most of /proc is not this user's to read, and processes go. */
+static int search(int parent, const char *path, const struct wanted *wanted,
+		  int (*try)(int folder, const char *entry, const void *wanted))
+{
+	int found = cw_os_open(parent, path, O_RDONLY | O_DIRECTORY), folder = found;
+
+	if (folder >= 0) {
+		found = cw_os_first_in(folder, try, wanted);
+		close(folder);
+	}
+	return found >= 0 || found == -EMFILE ? found : -ENOENT;
+}
+
+static int try_descriptor(int folder, const char *entry, const void *arg)
+{
+	const struct wanted *wanted = arg;
+	char link[PATH_MAX];
+	ssize_t length = readlinkat(folder, entry, link, sizeof(link));
+
+	if (length != (ssize_t)strlen(wanted->link) || memcmp(link, wanted->link, length) != 0)
 		return -ENOENT;
-	fd = cw_os_open(folder, entry, wanted->flags);
+	return wanted->take(folder, entry, wanted);
+}
+
+static int try_process(int folder, const char *entry, const void *arg)
+{
+	struct wanted wanted = *(const struct wanted *)arg;
+	char path[32];
+
+	wanted.pid = (int)strtol(entry, NULL, 10);
+	(void)folder;
+	snprintf(path, sizeof(path), "/proc/%d/fd", wanted.pid);
+	return wanted.pid > 0 ? search(AT_FDCWD, path, &wanted, try_descriptor) : -ENOENT;
+}
+
+static int take_memfd(int folder, const char *entry, const struct wanted *wanted)
+{
+	int fd = cw_os_open(folder, entry, wanted->flags);
+	struct stat status;
+
 	if (fd < 0)
 		return fd == -EMFILE ? fd : -ENOENT;
 	if (!fstat(fd, &status) && status.st_ino == wanted->inode)
@@ -152,22 +189,35 @@ static int try_descriptor(int folder, const char *entry, const struct wanted *wa
 	return -ENOENT;
 }
 
-static int try_process(int folder, const char *entry, const struct wanted *wanted)
-{
-	char path[NAME_MAX + 8];
-
-	snprintf(path, sizeof(path), "%s/fd", entry);
-	return first_in(folder, path, wanted, try_descriptor);
-}
-
 int cw_os_find_memfd(const char *name, uint64_t inode, int hint_pid, int flags)
 {
-	struct wanted wanted = { .inode = inode, .flags = flags };
-	char hint[32];
+	char link[NAME_MAX + 32], hint[16];
+	struct wanted wanted = { .link = link, .take = take_memfd, .inode = inode, .flags = flags };
 	int fd;
 
-	snprintf(wanted.link, sizeof(wanted.link), "/memfd:%s (deleted)", name);
-	snprintf(hint, sizeof(hint), "/proc/%d", hint_pid);
+	snprintf(link, sizeof(link), "/memfd:%s (deleted)", name);
+	snprintf(hint, sizeof(hint), "%d", hint_pid);
 	fd = try_process(AT_FDCWD, hint, &wanted);
-	return fd == -ENOENT ? first_in(AT_FDCWD, "/proc", &wanted, try_process) : fd;
+	return fd == -ENOENT ? search(AT_FDCWD, "/proc", &wanted, try_process) : fd;
+}
+
+static int take_locker(int folder, const char *entry, const struct wanted *wanted)
+{
+	char path[NAME_MAX + 32], text[512];
+
+	(void)folder;
+	snprintf(path, sizeof(path), "/proc/%d/fdinfo/%s", wanted->pid, entry);
+	return cw_os_read_text(path, text, sizeof(text)) && strstr(text, "WRITE") ? wanted->pid :
+										    -ENOENT;
+}
+
+int cw_os_find_locker(int fd)
+{
+	char link[PATH_MAX];
+	struct wanted wanted = { .link = link, .take = take_locker };
+	int pid = cw_os_path_of(fd, link, sizeof(link)) ?
+			  search(AT_FDCWD, "/proc", &wanted, try_process) :
+			  0;
+
+	return MAX(pid, 0);
 }

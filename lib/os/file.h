@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* Descriptors, and the byte locks that stand for a process being alive. */
+/* Descriptors and folders, without malloc(). */
 #ifndef CW_OS_FILE_H
 #define CW_OS_FILE_H
 
@@ -16,18 +16,19 @@ int cw_os_dup(int fd);
 int cw_os_renumber(int fd);
 /* The same file through an open file description of its own. */
 int cw_os_reopen(int fd, int flags);
+/* The same for the file that is mapped at @page, by itself. It needs CAP_CHECKPOINT_RESTORE. */
+int cw_os_reopen_mapped(const char *page, int flags);
 
-/* Open file description locks on one byte. @type is F_RDLCK, F_WRLCK or F_UNLCK. It waits. */
-int cw_os_lock_byte(int fd, uint64_t byte, short type);
-/* Whether another description locks the byte. In doubt, it does. */
-bool cw_os_byte_locked(int fd, uint64_t byte);
+/* The path by which @fd was opened, made absolute. */
+bool cw_os_path_of(int fd, char *path, size_t size);
+/* rename() that fails with EEXIST rather than replace. It sets errno, and no detail. */
+int cw_os_rename_new(int folder, const char *from, const char *to);
+/* The first result other than -ENOENT of @try on an entry of @folder, "." and ".." aside. */
+int cw_os_first_in(int folder, int (*try)(int folder, const char *entry, const void *arg),
+		   const void *arg);
 
-/*
- * Keep @fd's description, and so its locks, for as long as a page stays mapped. That survives
- * closing the descriptor, and ends with cw_os_unmap(), exit or exec.
- */
-int cw_os_anchor(int fd, char **page);
-
+/* A process in sight that has a write lock on the file of @fd, or 0. */
+int cw_os_find_locker(int fd);
 /* Open the memfd called @name with inode @inode, among the descriptors of any process in sight. */
 int cw_os_find_memfd(const char *name, uint64_t inode, int hint_pid, int flags);
 

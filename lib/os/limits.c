@@ -12,8 +12,7 @@
 
 #include "os/util.h"
 
-/* Without stdio, which allocates: this also runs inside a preloaded malloc. */
-static bool read_text(const char *path, char *text, size_t size)
+bool cw_os_read_text(const char *path, char *text, size_t size)
 {
 	int fd = open(path, O_RDONLY | O_CLOEXEC);
 	ssize_t got;
@@ -33,7 +32,7 @@ static uint64_t read_limit(const char *folder, const char *file, int nth)
 	long long value = 0;
 
 	snprintf(path, sizeof(path), "%s/%s", folder, file);
-	if (!read_text(path, text, sizeof(text)))
+	if (!cw_os_read_text(path, text, sizeof(text)))
 		return UINT64_MAX;
 	for (int i = 0; i <= nth; i++)
 		value = strtoll(at, &at, 10);
@@ -64,7 +63,7 @@ static uint64_t cgroup_limit(const char *controller, uint64_t (*limit_of)(const 
 	char text[4096], folder[PATH_MAX], *rest = text, *line;
 	uint64_t least = UINT64_MAX;
 
-	if (!read_text("/proc/self/cgroup", text, sizeof(text)))
+	if (!cw_os_read_text("/proc/self/cgroup", text, sizeof(text)))
 		return least;
 	while ((line = strsep(&rest, "\n"))) {
 		const char *controllers;

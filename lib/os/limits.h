@@ -4,7 +4,12 @@
 #define CW_OS_LIMITS_H
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
+
+/* The start of a small file. Without stdio, which allocates: this runs inside a preloaded malloc.
+ */
+bool cw_os_read_text(const char *path, char *text, size_t size);
 
 /* The machine's memory or the cgroup's limit, whichever is less. */
 uint64_t cw_os_memory_limit(void);

@@ -15,6 +15,7 @@
 #include "os/wait.h"
 
 #ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_READ 22
 #define MADV_POPULATE_WRITE 23
 #endif
 #ifndef MADV_COLLAPSE
@@ -26,11 +27,15 @@
 /* A host that has no huge page to give now is slow to say so: do not ask again for a while. */
 #define HUGE_BACKOFF_NS UINT64_C(1000000000)
 static uint64_t huge_retry_at;
+static bool commit_by_writing;
 
 static int mapping_failed(size_t size)
 {
 	uint64_t space = cw_os_rlimit(RLIMIT_AS);
 
+	if (errno == ENODEV)
+		return cw_fail(ENODEV, "its file system cannot map files shared: use another, such "
+				       "as /dev/shm");
 	if (errno != ENOMEM)
 		return cw_fail_errno("map %zu bytes", size);
 	if (space != RLIM_INFINITY)
@@ -125,8 +130,8 @@ int cw_os_protect(void *at, size_t size, bool writable)
 
 int cw_os_advise(void *at, size_t size, enum cw_advice advice)
 {
-	static const int advices[] = { MADV_DONTFORK, MADV_DONTDUMP, MADV_DONTNEED,
-				       MADV_POPULATE_WRITE };
+	static const int advices[] = { MADV_DONTFORK,	    MADV_DONTDUMP,	MADV_DONTNEED,
+				       MADV_POPULATE_WRITE, MADV_POPULATE_READ, MADV_RANDOM };
 
 	/* Not madvise(), which under the preload means what it does on anonymous memory. */
 	if (syscall(SYS_madvise, at, size, advices[advice]))
@@ -142,7 +147,7 @@ void cw_os_populate(const char *at, size_t size)
 		(void)*(const volatile char *)(at + done);
 }
 
-int cw_os_commit(int fd, uint64_t offset, uint64_t size)
+int cw_os_reserve(int fd, uint64_t offset, uint64_t size)
 {
 	/* In steps, because a signal undoes all that the interrupted call has done. */
 	for (uint64_t done = 0; done < size;) {
@@ -156,6 +161,41 @@ int cw_os_commit(int fd, uint64_t offset, uint64_t size)
 			return cw_fail_errno("take %" PRIu64 " bytes of memory", size);
 	}
 	return 0;
+}
+
+static int write_out(int fd, uint64_t offset, uint64_t size)
+{
+	char *at;
+	int err = cw_os_map(fd, cw_round_down(offset, CW_PAGE), size += offset % CW_PAGE,
+			    CW_MAP_SHARED, &at);
+
+	if (err)
+		return err;
+	if (!cw_os_advise(at, size, CW_ADVISE_PRIVATE) && !msync(at, size, MS_SYNC))
+		err = 0;
+	else if (errno == EFAULT || errno == ENOSPC)
+		err = cw_fail(ENOSPC, "its file system is full");
+	else if (errno == EINVAL)
+		err = cw_fail(ENOTSUP, "its file system reserves no space, and before Linux 5.14 "
+				       "nothing else does: use another, such as /dev/shm");
+	else
+		err = cw_fail_errno("write out %" PRIu64 " bytes", size);
+	cw_os_unmap(at, size);
+	return err;
+}
+
+int cw_os_commit(int fd, uint64_t offset, uint64_t size)
+{
+	int err = cw_os_reserve(fd, offset, size);
+
+	if (size && (err == -EOPNOTSUPP || (!err && cw_load(&commit_by_writing))))
+		err = write_out(fd, offset, size);
+	return err;
+}
+
+void cw_os_commit_by_writing(void)
+{
+	cw_store(&commit_by_writing, true);
 }
 
 static bool collapse(char *at)

@@ -31,6 +31,8 @@ enum cw_advice {
 	CW_ADVISE_NO_DUMP,
 	CW_ADVISE_DROP,	   /* a private mapping's own pages: the file shows through again */
 	CW_ADVISE_PRIVATE, /* copy a private mapping's pages now, as a write would */
+	CW_ADVISE_READ,	   /* map pages now, as a read would, but with an error for SIGBUS */
+	CW_ADVISE_APART,   /* a fault next to these pages does not map them too */
 };
 
 int cw_os_advise(void *at, size_t size, enum cw_advice advice);
@@ -39,8 +41,12 @@ void cw_os_populate(const char *at, size_t size);
 
 /* Take memory for a range of the file now, so that touching it cannot raise SIGBUS. */
 int cw_os_commit(int fd, uint64_t offset, uint64_t size);
+/* Its first way, fallocate(). */
+int cw_os_reserve(int fd, uint64_t offset, uint64_t size);
+/* From now on write the pages out as well, in this process: fallocate() may reserve nothing. */
+void cw_os_commit_by_writing(void);
 
-/* The same for whole 2 MiB units that are mapped at @at, with huge pages where possible. */
+/* cw_os_commit() for whole 2 MiB units that are mapped at @at, with huge pages where possible. */
 int cw_os_commit_huge(int fd, uint64_t offset, uint64_t size, char *at);
 
 /* Give a range's memory back. It then reads as zeros. */

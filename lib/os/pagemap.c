@@ -3,10 +3,12 @@
 
 #include <fcntl.h>
 #include <sys/ioctl.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "os/bitmap.h"
 #include "os/limits.h"
+#include "os/memory.h"
 #include "os/testing.h"
 
 /* The PAGEMAP_SCAN interface of Linux 6.7, which older headers lack. */
@@ -24,6 +26,7 @@ struct scan_range {
 #define SCAN_PRESENT (1 << 3)
 #define SCAN_SWAPPED (1 << 4)
 
+#define ENTRY_EXCLUSIVE (UINT64_C(1) << 56)
 #define ENTRY_FILE (UINT64_C(1) << 61)
 #define ENTRY_SWAPPED (UINT64_C(1) << 62)
 #define ENTRY_PRESENT (UINT64_C(1) << 63)
@@ -103,4 +106,31 @@ const char *cw_os_private_pages_method(void)
 		method = "pagemap";
 	close(fd);
 	return method;
+}
+
+void cw_os_keep_mapped(char *page)
+{
+	/* By system call, because the sanitizers replace mlock() with nothing. */
+	if (syscall(SYS_mlock, page, CW_PAGE))
+		cw_os_advise(page, CW_PAGE, CW_ADVISE_READ);
+}
+
+void cw_os_unkeep(char *page)
+{
+	syscall(SYS_munlock, page, CW_PAGE);
+	cw_os_advise(page, CW_PAGE, CW_ADVISE_DROP);
+}
+
+int cw_os_mapped_twice(char *page)
+{
+	int fd = open("/proc/thread-self/pagemap", O_RDONLY | O_CLOEXEC);
+	uint64_t entry = 0;
+
+	if (fd < 0)
+		return -1;
+	cw_os_keep_mapped(page);
+	if (pread(fd, &entry, sizeof(entry), (uintptr_t)page / CW_PAGE * sizeof(entry)) < 0)
+		entry = 0;
+	close(fd);
+	return entry & ENTRY_PRESENT ? !(entry & ENTRY_EXCLUSIVE) : -1;
 }

@@ -5,6 +5,7 @@ core_sources += \
 	lib/region/bucket.c \
 	lib/region/budget.c \
 	lib/region/check.c \
+	lib/region/folder.c lib/region/folder.h \
 	lib/region/format.h \
 	lib/region/heap.c \
 	lib/region/hold.c \
@@ -15,10 +16,12 @@ core_sources += \
 	lib/region/member.c \
 	lib/region/name.c \
 	lib/region/open.c \
+	lib/region/probe.c \
 	lib/region/reclaim.c \
 	lib/region/region.h \
 	lib/region/rendezvous.c \
 	lib/region/repair.c \
+	lib/region/route.c \
 	lib/region/slab.c \
 	lib/region/stat.c \
 	lib/region/table.c \

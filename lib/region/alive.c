@@ -1,53 +1,158 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* How a member shows that it is alive, and how others tell. */
+/*
+ * How a member shows that it is alive, and how others tell. It locks the byte of the file at its
+ * id, through a description that only its anchor refers to.
+ */
 #include <fcntl.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "os/file.h"
 #include "os/memory.h"
 #include "region/internal.h"
 
-/*
- * The lock is on a description that only the anchor refers to, so it ends with the address space.
- */
-int cw_come_alive(struct cw_region *r, struct cw_seat *seat)
-{
-	int fd = cw_region_fd(r), err;
-	uint64_t id;
+/* A long list of locks is read in parts, and can lose a line in between. */
+#define LISTING_TRIES 3
 
-	if (fd >= 0)
-		fd = cw_os_reopen(fd, O_RDWR);
+static int lock_id(struct cw_region *r, int region_fd, struct cw_seat *seat)
+{
+	int fd = cw_os_reopen(region_fd, O_RDWR), err;
+
 	if (fd < 0)
 		return fd;
-	id = cw_add(&r->header->last_member, 1);
+	seat->id = cw_add(&r->header->last_member, 1);
 	CW_POINT("member.numbered");
-	err = cw_os_lock_byte(fd, id, F_WRLCK);
+	err = cw_os_lock_byte(fd, seat->id, F_WRLCK);
 	if (!err)
-		err = cw_os_anchor(fd, &seat->anchor);
+		err = cw_os_anchor(fd, r->stacked, &seat->anchor);
+	if (!err && seat == &r->seat && !r->identity.name[0])
+		err = cw_probe_coherence(r, fd, seat->anchor.page);
 	close(fd);
-	if (!err)
-		seat->id = id;
 	return err;
+}
+
+int cw_come_alive(struct cw_region *r, struct cw_seat *seat)
+{
+	int fd = cw_region_fd(r), err = MIN(fd, 0);
+	bool own = seat == &r->seat;
+
+	if (!err && own)
+		err = cw_route_take(r, fd);
+	if (!err)
+		err = lock_id(r, fd, seat);
+	if (!err && r->rendezvous.request && (!own || r->rendezvous.owner != getpid()))
+		err = cw_rendezvous_pass_on(r, &seat->name);
+	if (!err && own && !(err = cw_os_anchor_secure(&seat->anchor)))
+		err = cw_os_anchor_secure(&seat->name);
+	if (err)
+		cw_vacate(seat);
+	return err;
+}
+
+/* A fork handler cannot fail, so the descriptor stays in place of the request. */
+static void secure_anyway(struct cw_region *r, struct cw_anchor *anchor)
+{
+	if (cw_os_anchor_secure(anchor))
+		cw_log("region '%s': descriptor %d must stay open: %s", r->name, anchor->socket,
+		       cow_last_error());
+	anchor->socket = 0;
+}
+
+void cw_settle_in(struct cw_region *r)
+{
+	cw_os_advise(r->seat.anchor.page, CW_PAGE, CW_ADVISE_NO_FORK);
+	secure_anyway(r, &r->seat.anchor);
+	secure_anyway(r, &r->seat.name);
+	cw_rendezvous_inherit(r, &r->seat.name);
+	cw_route_witness(r);
 }
 
 void cw_vacate(struct cw_seat *seat)
 {
-	if (seat->anchor)
-		cw_os_unmap(seat->anchor, CW_PAGE);
+	cw_os_anchor_drop(&seat->anchor);
+	cw_os_anchor_drop(&seat->name);
 	*seat = (struct cw_seat){ 0 };
+}
+
+bool cw_member_vanished(const struct cw_member *member)
+{
+	pid_t pid = cw_load(&member->pid);
+	struct stat status;
+
+	return pid > 0 && !stat("/proc/self/ns/pid", &status) &&
+	       status.st_ino == cw_load(&member->pid_namespace) && kill(pid, 0) && errno == ESRCH;
+}
+
+static const struct cw_member *member_of(const struct cw_region *r, uint64_t id)
+{
+	for (uint32_t entry = cw_table_top(r, CW_MEMBERS); --entry;)
+		if (cw_acquire(&r->members[entry].id) == id)
+			return &r->members[entry];
+	return NULL;
+}
+
+/* The seats whose locks have not been seen yet. */
+struct unseen {
+	struct cw_seat *seats;
+	unsigned count;
+	uint64_t own;
+};
+
+static void strike_off(uint64_t id, void *arg)
+{
+	struct unseen *unseen = arg;
+
+	if (id == unseen->own)
+		unseen->own = 0;
+	for (unsigned i = unseen->count; i--;)
+		if (unseen->seats[i].id == id)
+			unseen->seats[i] = unseen->seats[--unseen->count];
+}
+
+/* With no descriptor to ask, the kernel's list of locks and the members' pids still tell much. */
+static int keep_dead_by_hearsay(struct cw_region *r, struct cw_seat *seats, unsigned count, int err)
+{
+	struct unseen unseen = { seats, count, r->seat.id };
+	const struct cw_member *member = NULL;
+	int dead = 0;
+
+	for (int tries = 0; tries < LISTING_TRIES && unseen.count && !dead; tries++) {
+		/* A list that lacks this member's own lock proves nothing. */
+		if (cw_os_list_locks(r->device, r->inode, strike_off, &unseen) && r->seat.id &&
+		    !unseen.own)
+			return unseen.count;
+		for (unsigned i = 0; i < unseen.count; i++) {
+			member = member_of(r, seats[i].id);
+			if (member && cw_member_vanished(member))
+				seats[dead++] = seats[i];
+		}
+	}
+	if (dead || !unseen.count)
+		return dead;
+	return cw_fail(-err, "cannot tell whether member %" PRIu64 " (pid %u) is alive: %s",
+		       seats[unseen.count - 1].id, member ? cw_load(&member->pid) : 0,
+		       cow_last_error());
 }
 
 int cw_keep_dead(struct cw_region *r, struct cw_seat *seats, unsigned count)
 {
-	int fd = count ? cw_region_fd(r) : 0, dead = 0;
+	int fd = count ? cw_region_fd(r) : 0, dead = 0, err = 0;
 
 	if (fd < 0)
-		return fd;
-	for (unsigned i = 0; i < count; i++)
-		if (seats[i].id >= CW_NUMBER_MAX || !cw_os_byte_locked(fd, seats[i].id))
+		return keep_dead_by_hearsay(r, seats, count, fd);
+	for (unsigned i = 0; i < count && err >= 0; i++) {
+		err = seats[i].id < CW_NUMBER_MAX ? cw_os_locked(fd, seats[i].id, 1) : 0;
+		if (!err)
 			seats[dead++] = seats[i];
-	/* The number may have become another file's meanwhile. */
-	return dead && cw_region_fd(r) != fd ? 0 : dead;
+	}
+	/* The number may have been closed, or have become another file's, meanwhile. */
+	if ((dead || err < 0) && cw_region_fd(r) != fd)
+		return 0;
+	if (dead && r->inspecting)
+		err = cw_route_doubt(r, fd);
+	return err < 0 ? err : dead;
 }
 
 int cw_member_state(struct cw_region *r, uint64_t id)

@@ -77,6 +77,13 @@ struct cw_identity {
 	char name[216]; /* the plain name; empty in a file region */
 };
 
+/* What a file system has been seen to do. */
+enum cw_proof {
+	CW_RESERVES = 1 << 0, /* fallocate takes space */
+	CW_PUNCHES = 1 << 1,  /* a punched range reads as zeros */
+	CW_ALL_PROOFS = CW_RESERVES | CW_PUNCHES,
+};
+
 struct cw_header {
 	_Alignas(4096) struct cw_identity identity;
 
@@ -100,6 +107,11 @@ struct cw_header {
 	_Alignas(64) uint64_t last_member; /* truth: ids are never reused */
 	uint64_t copied, reaped, repairs;  /* for statistics only */
 	struct cw_event published[CW_NAME_EVENTS];
+
+	/* Of a file region: see route.c. Zero if no member has recorded them. */
+	uint64_t route;	 /* truth: a hash of how members reach the file << 16 | a count of joins */
+	uint64_t file;	 /* truth: a hash of the boot and the file's birth << 1 | stacked */
+	uint64_t proofs; /* a hint: the hash of a route << 16 | enum cw_proof */
 };
 
 /* A member is alive while the file's byte at offset @id is locked. */

@@ -14,7 +14,7 @@ int cw_reader_init(struct cw_reader *reader, struct cw_region *r)
 		return cw_fail(EINVAL, "inspect region '%s': it was not opened with COW_INSPECT",
 			       r->name);
 	reader->r = r;
-	reader->fd = cw_region_fd(r);
+	reader->fd = cw_region_follow(r);
 	return MIN(reader->fd, 0);
 }
 

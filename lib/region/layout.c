@@ -176,6 +176,10 @@ int cw_region_map(struct cw_region *r)
 	if ((uint64_t)status.st_size < r->layout.size)
 		return cw_fail(EUCLEAN, "truncated to %jd of its %" PRIu64 " bytes",
 			       (intmax_t)status.st_size, r->layout.size);
+	err = cw_os_probe_locks(r->fd);
+	if (err < 0)
+		return err;
+	r->stacked = err;
 	err = cw_os_map(r->fd, 0, r->layout.size, r->inspecting ? CW_MAP_READ_ONLY : CW_MAP_SHARED,
 			&r->window);
 	if (err)
@@ -194,5 +198,8 @@ int cw_region_map(struct cw_region *r)
 		slot_class += step * CW_ALIGN > cw_class_size[slot_class];
 		r->class_of[step] = slot_class;
 	}
-	return 0;
+	if (r->identity.name[0])
+		return 0;
+	cw_route_find(r, r->fd);
+	return r->inspecting ? cw_probe_coherence(r, r->fd, r->window) : cw_route_check(r, r->fd);
 }

@@ -17,7 +17,7 @@ static void introduce(struct cw_region *r)
 	struct cw_member *member = &r->members[r->seat.entry];
 	struct stat status;
 
-	cw_os_advise(r->seat.anchor, CW_PAGE, CW_ADVISE_NO_FORK);
+	cw_settle_in(r);
 	member->pid = getpid();
 	member->pid_namespace = stat("/proc/self/ns/pid", &status) ? 0 : status.st_ino;
 	prctl(PR_GET_NAME, member->command);

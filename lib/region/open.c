@@ -12,14 +12,18 @@
 #include "os/memory.h"
 #include "region/region.h"
 
+/* A search of all /proc that found no descriptor is not repeated for this long. */
+#define SEARCH_PAUSE_NS UINT64_C(1000000000)
+
 static int access_mode(const struct cw_region *r)
 {
 	return r->inspecting ? O_RDONLY : O_RDWR;
 }
 
 /* Formatted aside and renamed into place, so that nobody sees half a region. */
-static int create_file(const char *path, size_t limit)
+static int create_file(struct cw_region *r, size_t limit)
 {
+	const char *path = r->name;
 	char draft[PATH_MAX + 64];
 	int fd, err;
 
@@ -28,8 +32,13 @@ static int create_file(const char *path, size_t limit)
 	fd = cw_os_open(AT_FDCWD, draft, O_RDWR | O_CREAT | O_EXCL);
 	if (fd < 0)
 		return fd;
-	err = cw_region_format(fd, "", limit);
-	if (!err && renameat2(AT_FDCWD, draft, AT_FDCWD, path, RENAME_NOREPLACE))
+	err = cw_os_probe_locks(fd);
+	r->proofs = cw_probe_scratch(fd);
+	if (!(r->proofs & CW_RESERVES))
+		cw_os_commit_by_writing();
+	if (err >= 0)
+		err = cw_region_format(fd, "", limit);
+	if (!err && cw_os_rename_new(AT_FDCWD, draft, path))
 		err = cw_fail_errno("create");
 	if (!err)
 		return fd;
@@ -44,7 +53,7 @@ static int open_file(struct cw_region *r, size_t limit, unsigned flags)
 
 	if (fd != -ENOENT || flags & COW_EXISTING)
 		return fd;
-	fd = create_file(r->name, limit);
+	fd = create_file(r, limit);
 	if (fd == -EEXIST && !(flags & COW_EXCL))
 		return cw_os_open(AT_FDCWD, r->name, access_mode(r));
 	return fd;
@@ -53,17 +62,10 @@ static int open_file(struct cw_region *r, size_t limit, unsigned flags)
 /* Name the region as other processes, in other folders, can find it. */
 static void take_own_name(struct cw_region *r)
 {
-	char link[48];
-	ssize_t size;
-
-	if (r->identity.name[0]) {
+	if (r->identity.name[0])
 		memcpy(r->name, r->identity.name, sizeof(r->identity.name));
-		return;
-	}
-	snprintf(link, sizeof(link), "/proc/thread-self/fd/%d", r->fd);
-	size = readlink(link, r->name, sizeof(r->name) - 1);
-	if (size > 0)
-		r->name[size] = '\0';
+	else
+		cw_os_path_of(r->fd, r->name, sizeof(r->name));
 }
 
 /* @fd may be the error of opening it. */
@@ -129,15 +131,28 @@ int cw_region_open_fd(struct cw_region *r, int fd, unsigned flags)
 		return err;
 	take_own_name(r);
 	if (r->identity.name[0] && !r->inspecting)
-		cw_rendezvous_adopt(r);
-	return 0;
+		err = cw_rendezvous_adopt(r);
+	/* Where there can be no plain names, the descriptor is all that is needed. */
+	if (err != -EBUSY && err != -EAGAIN)
+		return 0;
+	err = cw_region_failed(r, err);
+	cw_region_close(r);
+	return err;
 }
 
 static bool is_region(const struct cw_region *r, int fd)
 {
+	uint8_t id[sizeof(r->identity.id)];
 	struct stat status;
 
-	return !fstat(fd, &status) && status.st_dev == r->device && status.st_ino == r->inode;
+	if (fstat(fd, &status))
+		return false;
+	if (status.st_dev == r->device && status.st_ino == r->inode)
+		return true;
+	/* Copying a file up, under an inspector, can change its numbers. */
+	return r->inspecting && r->stacked && S_ISREG(status.st_mode) &&
+	       pread(fd, id, sizeof(id), offsetof(struct cw_identity, id)) == sizeof(id) &&
+	       !memcmp(id, r->identity.id, sizeof(id));
 }
 
 void cw_region_close(struct cw_region *r)
@@ -150,24 +165,66 @@ void cw_region_close(struct cw_region *r)
 		cw_os_unmap(r->window, r->layout.size);
 }
 
+static int if_region(const struct cw_region *r, int fd)
+{
+	if (fd < 0 || is_region(r, fd))
+		return fd;
+	close(fd);
+	return -ENOENT;
+}
+
+static int find_again(struct cw_region *r)
+{
+	int fd = -ENOENT;
+
+	if (strchr(r->name, '/')) {
+		fd = cw_os_open(AT_FDCWD, r->name, access_mode(r));
+	} else if (cw_os_now_ns() >= cw_load(&r->search_after_ns)) {
+		fd = cw_rendezvous_reach(r->name, r->inode, 0, access_mode(r));
+		if (fd == -ENOENT)
+			cw_store(&r->search_after_ns, cw_os_now_ns() + SEARCH_PAUSE_NS);
+	}
+	fd = if_region(r, fd);
+	if (fd < 0 && r->seat.anchor.page)
+		fd = if_region(r, cw_os_reopen_mapped(r->seat.anchor.page, O_RDWR));
+	return fd;
+}
+
 int cw_region_fd(struct cw_region *r)
 {
 	int lost = cw_load(&r->fd), fd;
 
 	if (is_region(r, lost))
 		return lost;
-	fd = strchr(r->name, '/') ? cw_os_open(AT_FDCWD, r->name, access_mode(r)) :
-				    cw_rendezvous_reach(r->name, r->inode, 0, access_mode(r));
-	if (fd >= 0 && is_region(r, fd)) {
-		if (cw_cas(&r->fd, &lost, fd) || lost == fd)
-			return fd;
-		/* Another thread found it first. */
-		close(fd);
-		return lost;
-	}
-	if (fd >= 0)
-		close(fd);
-	return cw_fail(EBADF, "the program closed its descriptor, and it cannot be found again");
+	fd = find_again(r);
+	if (fd < 0)
+		return cw_fail(EBADF,
+			       "the program closed its descriptor, and it cannot be found again");
+	if (cw_cas(&r->fd, &lost, fd) || lost == fd)
+		return fd;
+	/* Another thread found it first. */
+	close(fd);
+	return lost;
+}
+
+/* When an overlay copies a file up, reads turn to the copy, and mappings stay with the original. */
+int cw_region_follow(struct cw_region *r)
+{
+	int fd = cw_region_fd(r), copy, err;
+
+	if (fd < 0 || !r->stacked || !cw_probe_coherence(r, fd, r->window))
+		return fd;
+	copy = cw_os_reopen(fd, O_RDONLY);
+	if (copy < 0)
+		return copy;
+	err = cw_os_map_at(r->window, copy, 0, r->layout.size, CW_MAP_READ_ONLY);
+	close(copy);
+	if (err)
+		return err;
+	cw_os_advise(r->window, r->layout.size, CW_ADVISE_NO_DUMP);
+	cw_route_find(r, fd);
+	err = cw_probe_coherence(r, fd, r->window);
+	return err ? err : fd;
 }
 
 int cow_region_remove(const char *name)

@@ -37,7 +37,7 @@ static void punch_blocks(struct cw_region *r, enum cw_pool pool, uint32_t first,
 		if (to == first)
 			continue;
 		cw_unlock(r);
-		fd = cw_region_fd(r);
+		fd = r->cannot_punch ? -EOPNOTSUPP : cw_region_fd(r);
 		err = fd < 0 ? fd :
 			       cw_os_punch(fd, cw_offset_of(r, pool, first * CW_BLOCK_PAGES),
 					   (to - first) * CW_HUGE);

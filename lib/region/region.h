@@ -10,6 +10,7 @@
 #include <limits.h>
 #include <sys/types.h>
 
+#include "os/anchor.h"
 #include "os/error.h"
 #include "os/testing.h"
 #include "os/wait.h"
@@ -26,9 +27,10 @@ struct cw_geometry {
 
 /* A membership: this process's own, or one taken for a child that is about to be forked. */
 struct cw_seat {
-	uint64_t id;	/* 0 if there is none */
-	uint32_t entry; /* in the member table */
-	char *anchor;	/* the page that keeps the id's byte locked */
+	uint64_t id;		 /* 0 if there is none */
+	uint32_t entry;		 /* in the member table */
+	struct cw_anchor anchor; /* keeps the id's byte locked */
+	struct cw_anchor name;	 /* for a child that cannot inherit the region's rendezvous */
 };
 
 /* Private to the process. */
@@ -49,7 +51,12 @@ struct cw_region {
 	int fd; /* use cw_region_fd() */
 	dev_t device;
 	ino_t inode;
-	char *rendezvous; /* the page that keeps a plain name locked */
+	uint64_t search_after_ns; /* for a lost descriptor, through /proc */
+	bool stacked;		  /* see cw_os_probe_locks() */
+	uint64_t route, file;	  /* this process's, as in the header; 0 for a memfd */
+	unsigned proofs;
+	struct cw_anchor rendezvous; /* keeps a plain name locked */
+	char folder[PATH_MAX];	     /* of plain names, if a fork must look there */
 	char name[PATH_MAX];
 };
 
@@ -89,13 +96,41 @@ int cw_region_open_fd(struct cw_region *r, int fd, unsigned flags);
 void cw_region_close(struct cw_region *r);
 /* The descriptor, checked to be still the region's, or a negative errno. */
 int cw_region_fd(struct cw_region *r);
+/* For an inspector: cw_region_fd(), after seeing to it that the window shows what reads do. */
+int cw_region_follow(struct cw_region *r);
+
+/* route.c: all do nothing for a memfd. */
+
+/* Once the window is mapped. */
+void cw_route_find(struct cw_region *r, int fd);
+/* -EXDEV if members may be alive whose locks do not show. It writes nothing. */
+int cw_route_doubt(struct cw_region *r, int fd);
+/* The same, but give others who are asking the time to finish. */
+int cw_route_check(struct cw_region *r, int fd);
+/* Before joining: as that, and make the route the members'. */
+int cw_route_take(struct cw_region *r, int fd);
+/* Show other routes that this process is there. */
+void cw_route_witness(struct cw_region *r);
+
+/* probe.c */
+
+/* Whether the window, reads of @fd, and @page, which maps its start, show the same. */
+int cw_probe_coherence(struct cw_region *r, int fd, const char *page);
+/* What enum cw_proof holds of a scratch file beside @fd. */
+unsigned cw_probe_scratch(int fd);
+/* Choose the slower way for whatever is not proved. */
+void cw_probe_space(struct cw_region *r, int fd);
 
 /* rendezvous.c */
 
 /* The memfd of the plain name r->name, found or created. */
 int cw_rendezvous_open(struct cw_region *r, size_t limit, unsigned flags);
 /* Keep alive the name of a memfd that came as a descriptor, unless it is another's by now. */
-void cw_rendezvous_adopt(struct cw_region *r);
+int cw_rendezvous_adopt(struct cw_region *r);
+/* Another anchor for the name, for a child, which then inherits it. It may stay empty. */
+int cw_rendezvous_pass_on(struct cw_region *r, struct cw_anchor *anchor);
+void cw_rendezvous_inherit(struct cw_region *r, struct cw_anchor *anchor);
+void cw_rendezvous_witness(const struct cw_anchor *anchor);
 void cw_rendezvous_leave(struct cw_region *r);
 int cw_rendezvous_remove(const char *name);
 /* Open the memfd with this plain name and inode through a member. */
@@ -150,7 +185,12 @@ static inline void cw_event_signal(struct cw_event *event)
 
 /* Give @seat a new id, which is alive until cw_vacate(), exit or exec. */
 int cw_come_alive(struct cw_region *r, struct cw_seat *seat);
+/* Once r->seat is this process's own, also by a fork. */
+void cw_settle_in(struct cw_region *r);
+/* Give up this process's part in a seat. A child that has been forked keeps its own. */
 void cw_vacate(struct cw_seat *seat);
+/* Whether no process has its pid, which is proof of death. */
+bool cw_member_vanished(const struct cw_member *member);
 /* 1 if alive, 0 if dead, or a negative errno with the detail set if there is no telling. */
 int cw_member_state(struct cw_region *r, uint64_t id);
 /* In doubt, it is. So do not wait for this to change: ask cw_member_state(). */

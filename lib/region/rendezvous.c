@@ -2,12 +2,10 @@
 /*
  * How a plain name leads to a memfd. A file of that name, in a folder of the user's own, says which
  * inode it is; the memfd is then opened through /proc, from any member.
- *
- * Members share a lock on the file's LIVE byte. With that unlocked the file is stale and counts as
- * missing. The GUARD byte is a mutex for deciding so, and for creating and unlinking.
  */
 #include <dirent.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,42 +14,27 @@
 
 #include "os/file.h"
 #include "os/memory.h"
+#include "os/pagemap.h"
+#include "region/folder.h"
 #include "region/region.h"
 
-enum {
-	GUARD,
-	LIVE
-};
-
 /* Members come and go during a search, so one that finds nobody is tried again for a second. */
-#define REACH_TRIES 50
-#define REACH_PAUSE_US 20000
+#define WAIT_TRIES 50
+#define WAIT_PAUSE_US 20000
+/* Those who overtake each other pause for a random time, which grows by this at each try. */
+#define RACE_TRIES 200
+#define RACE_PAUSE_NS 50000
 
-struct record {
-	uint64_t inode;
-	int64_t pid; /* where to look first */
+/* Something to do with a name. */
+struct errand {
+	int (*step)(const struct cw_entry *entry, struct errand *errand);
+	bool patient; /* whether to wait for what is not another's progress */
+	struct cw_region *r;
+	struct cw_anchor *anchor;
+	size_t limit;
+	unsigned flags;
+	bool live, created;
 };
-
-/* One fixed place: $XDG_RUNTIME_DIR differs between a login and a service of the same user. */
-static int open_folder(void)
-{
-	const char *parent = secure_getenv("COWSHM_DIR");
-	char path[PATH_MAX];
-	struct stat status;
-	int folder;
-
-	snprintf(path, sizeof(path), "%s/cowshm-%u", parent && *parent ? parent : "/dev/shm",
-		 geteuid());
-	if (mkdir(path, 0700) && errno != EEXIST)
-		return cw_fail_errno("create %s (COWSHM_DIR names another place)", path);
-	folder = cw_os_open(AT_FDCWD, path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
-	if (folder < 0)
-		return folder;
-	if (!fstat(folder, &status) && status.st_uid == geteuid() && !(status.st_mode & 077))
-		return folder;
-	close(folder);
-	return cw_fail(EACCES, "%s is not private to this user", path);
-}
 
 static int check_name(const char *name)
 {
@@ -63,79 +46,58 @@ static int check_name(const char *name)
 	return 0;
 }
 
-struct entry {
-	int folder, fd;
-	const char *name;
-	bool live;
-};
-
-/* Open the name's file, with its guard locked. */
-static int entry_open(struct entry *entry, const char *name, bool create)
+static int run_in(int folder, const char *name, struct errand *errand)
 {
-	int err = check_name(name);
+	for (int waits = 0, races = 0;;) {
+		struct cw_entry entry;
+		int result = cw_entry_open(&entry, folder, name);
+		bool wait;
 
-	entry->name = name;
-	entry->folder = err ? err : open_folder();
-	if (entry->folder < 0)
-		return entry->folder;
-	while (!err) {
-		struct stat status;
-
-		entry->fd = cw_os_open(entry->folder, name,
-				       O_RDWR | O_NOFOLLOW | (create ? O_CREAT : 0));
-		if (entry->fd < 0) {
-			err = entry->fd == -ENOENT ? cw_fail(ENOENT, "no such region") : entry->fd;
-			break;
-		}
-		err = cw_os_lock_byte(entry->fd, GUARD, F_WRLCK);
-		/* Whoever had the guard before may have unlinked the file. */
-		if (!err && !fstat(entry->fd, &status) && status.st_nlink) {
-			entry->live = cw_os_byte_locked(entry->fd, LIVE);
-			return 0;
-		}
-		cw_os_lock_byte(entry->fd, GUARD, F_UNLCK);
-		close(entry->fd);
+		if (result)
+			return result;
+		result = errand->step(&entry, errand);
+		wait = errand->patient && (result == -EBUSY || result == -EHOSTUNREACH);
+		if (wait && ++waits == WAIT_TRIES && result == -EBUSY)
+			cw_set_error("pid %d has kept its name locked for a second, and may be "
+				     "stopped: continue or end it",
+				     cw_os_find_locker(entry.fd));
+		cw_entry_close(&entry);
+		if (wait && waits < WAIT_TRIES)
+			usleep(WAIT_PAUSE_US);
+		else if (result == -EAGAIN && ++races < RACE_TRIES)
+			usleep(cw_os_now_ns() % ((uint64_t)races * RACE_PAUSE_NS) / 1000);
+		else
+			return result;
 	}
-	close(entry->folder);
-	return err;
 }
 
-static void entry_close(struct entry *entry)
+static int tidy_step(const struct cw_entry *entry, struct errand *errand)
 {
-	if (!entry->live)
-		unlinkat(entry->folder, entry->name, 0);
-	/* Closing is not enough: an anchor, or a child forked meanwhile, keeps the description. */
-	cw_os_lock_byte(entry->fd, GUARD, F_UNLCK);
-	close(entry->fd);
-	close(entry->folder);
+	errand->live = entry->live;
+	return entry->live ? 0 : cw_entry_remove(entry);
 }
 
-static struct record entry_read(const struct entry *entry)
+static void tidy(int folder, const char *name)
 {
-	struct record record;
-
-	if (pread(entry->fd, &record, sizeof(record), 0) != sizeof(record))
-		return (struct record){ 0 };
-	return record;
+	run_in(folder, name, &(struct errand){ .step = tidy_step });
 }
 
-/* Keep the name alive as that of @memfd. Forked children share the lock, through the anchor. */
-static int entry_join(struct entry *entry, struct cw_region *r, int memfd)
+static int run(const char *name, struct errand *errand)
 {
-	struct record record = { .pid = getpid() };
-	struct stat status;
-	int err;
+	struct cw_region *r = errand->r;
+	int result = check_name(name), folder;
 
-	if (fstat(memfd, &status))
-		return cw_fail_errno("stat");
-	record.inode = status.st_ino;
-	if (pwrite(entry->fd, &record, sizeof(record), 0) != sizeof(record))
-		return cw_fail_errno("write its rendezvous file");
-	err = cw_os_lock_byte(entry->fd, LIVE, F_RDLCK);
-	if (!err)
-		err = cw_os_anchor(entry->fd, &r->rendezvous);
-	entry->live |= !err;
-	return err;
+	folder = result ? result : cw_folder_open(r && r->folder[0] ? r->folder : NULL);
+	if (folder < 0)
+		return folder;
+	result = run_in(folder, name, errand);
+	/* By the time of a fork, the environment and the working directory may be others. */
+	if (r && r->rendezvous.request && !r->folder[0])
+		cw_os_path_of(folder, r->folder, sizeof(r->folder));
+	if (errand->created)
+		cw_folder_sweep(folder, tidy);
+	close(folder);
+	return result;
 }
 
 static void memfd_name(char *out, size_t size, const char *name)
@@ -151,127 +113,141 @@ int cw_rendezvous_reach(const char *name, uint64_t inode, int hint_pid, int flag
 	return cw_os_find_memfd(label, inode, hint_pid, flags);
 }
 
-static int create_memfd(const char *name, size_t limit)
+static int create(const struct cw_entry *entry, struct errand *errand)
 {
 	char label[CW_PLAIN_NAME_MAX + 16];
+	struct stat status;
 	int fd, err;
 
-	memfd_name(label, sizeof(label), name);
+	memfd_name(label, sizeof(label), entry->name);
 	fd = cw_os_memfd(label);
 	if (fd < 0)
 		return fd;
-	err = cw_region_format(fd, name, limit);
+	err = cw_region_format(fd, entry->name, errand->limit);
+	if (!err)
+		err = fstat(fd, &status) ? cw_fail_errno("stat") :
+					   cw_entry_place(entry, status.st_ino, errand->anchor);
 	if (err)
 		close(fd);
+	errand->created = !err;
 	return err ? err : fd;
 }
 
-static int find_or_create(const struct entry *entry, size_t limit, unsigned flags)
+static int join(const struct cw_entry *entry, struct cw_anchor *anchor)
 {
-	struct record record = entry_read(entry);
-	int fd;
+	int err = cw_entry_join(entry, anchor);
 
-	if (!entry->live && flags & COW_EXISTING)
-		return cw_fail(ENOENT, "no such region");
-	if (!entry->live)
-		return create_memfd(entry->name, limit);
-	if (flags & COW_EXCL)
-		return cw_fail(EEXIST, "it exists");
-	fd = cw_rendezvous_reach(entry->name, record.inode, record.pid,
-				 flags & COW_INSPECT ? O_RDONLY : O_RDWR);
-	if (fd != -ENOENT)
-		return fd;
-	return cw_fail(EHOSTUNREACH,
-		       "it has members, but none can be reached through /proc (another "
-		       "pid namespace, or not dumpable): use a file region");
+	if (!err && (err = cw_os_anchor_secure(anchor)))
+		cw_os_anchor_drop(anchor);
+	return err;
 }
 
-/* Unlink the files of regions whose last member was killed. opendir() would allocate. */
-static void sweep_stale(void)
+static int open_step(const struct cw_entry *entry, struct errand *errand)
 {
-	_Alignas(struct dirent64) char entries[4096];
-	int folder = open_folder();
-	ssize_t size;
+	bool inspecting = errand->r->inspecting;
+	int fd, err;
 
-	if (folder < 0)
-		return;
-	while ((size = getdents64(folder, entries, sizeof(entries))) > 0) {
-		for (ssize_t at = 0; at < size;
-		     at += ((struct dirent64 *)(entries + at))->d_reclen) {
-			const char *name = ((struct dirent64 *)(entries + at))->d_name;
-			int fd = openat(folder, name, O_RDWR | O_NOFOLLOW | O_CLOEXEC);
-			struct entry entry;
-			bool stale;
-
-			if (fd < 0)
-				continue;
-			stale = !cw_os_byte_locked(fd, LIVE) && !cw_os_byte_locked(fd, GUARD);
-			close(fd);
-			if (stale && !entry_open(&entry, name, false))
-				entry_close(&entry);
-		}
+	if (!entry->live) {
+		err = cw_entry_remove(entry);
+		if (errand->flags & COW_EXISTING && err != -EAGAIN)
+			return cw_fail(ENOENT, "no such region");
+		return err ? err : create(entry, errand);
 	}
-	close(folder);
+	if (errand->flags & COW_EXCL)
+		return cw_fail(EEXIST, "it exists");
+	fd = cw_rendezvous_reach(entry->name, entry->record.inode, entry->record.pid,
+				 inspecting ? O_RDONLY : O_RDWR);
+	if (fd == -ENOENT)
+		return cw_fail(
+			EHOSTUNREACH,
+			"it has members (the last to join was pid %" PRId64
+			"), but none can be reached through /proc (another pid namespace, or "
+			"not dumpable): use a file region",
+			entry->record.pid);
+	if (fd < 0 || inspecting || !(err = join(entry, errand->anchor)))
+		return fd;
+	close(fd);
+	return err;
 }
 
 int cw_rendezvous_open(struct cw_region *r, size_t limit, unsigned flags)
 {
-	for (int tries = 1;; tries++) {
-		struct entry entry;
-		int fd, err = entry_open(&entry, r->name, !(flags & COW_EXISTING));
-		bool created;
-
-		if (err)
-			return err;
-		created = !entry.live;
-		fd = find_or_create(&entry, limit, flags);
-		if (fd >= 0 && !r->inspecting && (err = entry_join(&entry, r, fd))) {
-			close(fd);
-			fd = err;
-		}
-		entry_close(&entry);
-		if (fd >= 0 && created)
-			sweep_stale();
-		if (fd != -EHOSTUNREACH || tries == REACH_TRIES)
-			return fd;
-		usleep(REACH_PAUSE_US);
-	}
+	return run(r->name, &(struct errand){ .step = open_step,
+					      .patient = true,
+					      .r = r,
+					      .anchor = &r->rendezvous,
+					      .limit = limit,
+					      .flags = flags });
 }
 
-void cw_rendezvous_adopt(struct cw_region *r)
+static int adopt_step(const struct cw_entry *entry, struct errand *errand)
 {
-	struct entry entry;
+	int err;
 
-	if (entry_open(&entry, r->name, true))
-		return;
-	if (!entry.live || entry_read(&entry).inode == r->inode)
-		entry_join(&entry, r, r->fd);
-	entry_close(&entry);
+	if (entry->live)
+		return entry->record.inode == errand->r->inode ? join(entry, errand->anchor) : 0;
+	err = cw_entry_remove(entry);
+	return err ? err : cw_entry_place(entry, errand->r->inode, errand->anchor);
+}
+
+int cw_rendezvous_adopt(struct cw_region *r)
+{
+	return run(r->name,
+		   &(struct errand){
+			   .step = adopt_step, .patient = true, .r = r, .anchor = &r->rendezvous });
+}
+
+static int pass_on_step(const struct cw_entry *entry, struct errand *errand)
+{
+	bool own = entry->live && entry->record.inode == errand->r->inode;
+
+	return own ? cw_entry_join(entry, errand->anchor) : 0;
+}
+
+int cw_rendezvous_pass_on(struct cw_region *r, struct cw_anchor *anchor)
+{
+	return run(r->name, &(struct errand){ .step = pass_on_step, .r = r, .anchor = anchor });
+}
+
+void cw_rendezvous_witness(const struct cw_anchor *anchor)
+{
+	/* Nothing is mounted over or under /dev/shm, which saves most programs the pinned page. */
+	if (anchor->page && (anchor->socket || anchor->request || secure_getenv("COWSHM_DIR")))
+		cw_os_keep_mapped(anchor->page);
+}
+
+void cw_rendezvous_inherit(struct cw_region *r, struct cw_anchor *anchor)
+{
+	if (anchor->page) {
+		cw_os_anchor_drop(&r->rendezvous);
+		r->rendezvous = *anchor;
+		*anchor = (struct cw_anchor){ 0 };
+	}
+	cw_rendezvous_witness(&r->rendezvous);
 }
 
 void cw_rendezvous_leave(struct cw_region *r)
 {
-	char *anchor = cw_swap(&r->rendezvous, NULL);
-	struct entry entry;
+	char *page = cw_swap(&r->rendezvous.page, NULL);
 
-	if (!anchor)
+	if (!page)
 		return;
-	cw_os_unmap(anchor, CW_PAGE);
-	if (!entry_open(&entry, r->name, false))
-		entry_close(&entry);
+	cw_os_unmap(page, CW_PAGE);
+	cw_os_anchor_drop(&r->rendezvous);
+	run(r->name, &(struct errand){ .step = tidy_step, .r = r });
+}
+
+static int remove_step(const struct cw_entry *entry, struct errand *errand)
+{
+	int err = cw_entry_remove(entry);
+
+	(void)errand;
+	return entry->live || err == -EAGAIN ? err : cw_fail(ENOENT, "no such region");
 }
 
 int cw_rendezvous_remove(const char *name)
 {
-	struct entry entry;
-	int err = entry_open(&entry, name, false);
-
-	if (err)
-		return err;
-	err = entry.live ? 0 : cw_fail(ENOENT, "no such region");
-	entry.live = false;
-	entry_close(&entry);
-	return err;
+	return run(name, &(struct errand){ .step = remove_step, .patient = true });
 }
 
 int cow_region_list(int (*each)(const char *name, void *arg), void *arg)
@@ -281,7 +257,7 @@ int cow_region_list(int (*each)(const char *name, void *arg), void *arg)
 
 	if (!each)
 		return cw_fail(EINVAL, "list regions: no callback");
-	folder = open_folder();
+	folder = cw_folder_open(NULL);
 	if (folder < 0)
 		return folder;
 	count = scandirat(folder, ".", &names, NULL, alphasort);
@@ -289,13 +265,10 @@ int cow_region_list(int (*each)(const char *name, void *arg), void *arg)
 		err = cw_fail_errno("list regions");
 	close(folder);
 	for (int i = 0; i < count; i++) {
-		struct entry entry;
+		struct errand errand = { .step = tidy_step };
 
-		if (!err && !entry_open(&entry, names[i]->d_name, false)) {
-			entry_close(&entry);
-			if (entry.live)
-				err = each(entry.name, arg);
-		}
+		if (!err && !run(names[i]->d_name, &errand) && errand.live)
+			err = each(names[i]->d_name, arg);
 		free(names[i]);
 	}
 	if (count >= 0)

@@ -111,6 +111,8 @@ Test(descriptor, number_closed_behind_the_guard_is_the_programs_again)
 	struct stat status;
 	pid_t child;
 
+	/* Root would find the region again, through its mapping. */
+	t_drop_capabilities();
 	EQUAL(syscall(SYS_dup3, file, fd, 0), fd);
 	more = malloc(8 * MIB);
 	CHECK(more && !cow_mapped_at(more));

@@ -3,12 +3,14 @@
 
 #include <dirent.h>
 #include <inttypes.h>
+#include <linux/capability.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -204,6 +206,14 @@ void t_kill(pid_t pid)
 {
 	OK(kill(pid, SIGKILL));
 	EQUAL(t_wait(pid), SIGKILL);
+}
+
+void t_drop_capabilities(void)
+{
+	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
+	struct __user_cap_data_struct none[2] = { 0 };
+
+	OK(syscall(SYS_capset, &header, none));
 }
 
 void *t_shared(size_t size)

@@ -62,6 +62,8 @@ void t_join(pid_t pid);
 /* Wait for a child. Gives the signal that ended it, or 0 if it exited with 0. */
 int t_wait(pid_t pid);
 void t_kill(pid_t pid);
+/* Make this thread of root's as powerless as another user's. */
+void t_drop_capabilities(void);
 
 /* Zeroed memory that children share. */
 void *t_shared(size_t size);

@@ -1,0 +1,41 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/*
+ * The folder of plain names. Nothing here waits. -EAGAIN says that another process changed
+ * something, and -EBUSY that one of libcowshm 0.1 is in the way: start again from the name.
+ */
+#ifndef CW_REGION_FOLDER_H
+#define CW_REGION_FOLDER_H
+
+#include "os/anchor.h"
+
+/* What a name's file says. libcowshm 0.1 knows the first two. */
+struct cw_record {
+	uint64_t inode; /* of the memfd */
+	int64_t pid;	/* where to look first */
+	uint64_t route; /* if all who joined came by one: its device, plus @inode */
+};
+
+/* What a name led to when it was looked up. */
+struct cw_entry {
+	int folder;
+	const char *name;
+	int fd; /* or -ENOENT, or -ELOOP for a tombstone */
+	struct cw_record record;
+	bool live;
+};
+
+/* The one at @path, or with NULL the user's own, made if need be. */
+int cw_folder_open(const char *path);
+/* Clear away what killed processes left. */
+void cw_folder_sweep(int folder, void (*tidy)(int folder, const char *name));
+
+int cw_entry_open(struct cw_entry *entry, int folder, const char *name);
+void cw_entry_close(const struct cw_entry *entry);
+/* Give a missing name to the memfd with @inode. */
+int cw_entry_place(const struct cw_entry *entry, uint64_t inode, struct cw_anchor *anchor);
+/* Keep a name alive. The caller has its memfd open. */
+int cw_entry_join(const struct cw_entry *entry, struct cw_anchor *anchor);
+/* Make the name missing, unless it has become live since it was looked up. */
+int cw_entry_remove(const struct cw_entry *entry);
+
+#endif

@@ -243,7 +243,7 @@ static int run(int argc, char **argv)
 	else if (!trouble && diff.differing && diff.tensors > 1)
 		say("%zu of %zu tensors differ", diff.differing, diff.tensors);
 	json_decref(diff.findings);
-	free(diff.changes.ranges);
+	free(diff.changes.ranges.at);
 	cow_release(diff.sides[0]);
 	cow_release(diff.sides[1]);
 	cow_region_close(diff.scratch);

@@ -2,26 +2,14 @@
 #include "regions/changes.h"
 
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 
 #include "output/output.h"
 
-struct range {
-	size_t start, end;
-};
-
-static int add_range(size_t offset, size_t size, void *arg)
+static int add_range(size_t offset, size_t size, void *ranges)
 {
-	struct changes *changes = arg;
-
-	if (changes->count == changes->room) {
-		changes->room = 2 * changes->room + 16;
-		changes->ranges =
-			need(reallocarray(changes->ranges, changes->room, sizeof(struct range)));
-	}
-	changes->ranges[changes->count++] = (struct range){ offset, offset + size };
+	ranges_add(ranges, offset, offset + size);
 	return 0;
 }
 
@@ -34,21 +22,6 @@ static bool can_skip(const struct changes *changes, const struct cow_layout *x,
 	       cow_size(changes->a) == cow_size(changes->b) && x->offset == y->offset &&
 	       x->offset % cow_dtype_size(x->dtype) == 0 && cow_layout_is_contiguous(x) &&
 	       cow_layout_is_contiguous(y);
-}
-
-static size_t first_ending_after(const struct changes *changes, size_t offset)
-{
-	size_t low = 0;
-
-	for (size_t high = changes->count; low < high;) {
-		size_t middle = (low + high) / 2;
-
-		if (changes->ranges[middle].end <= offset)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low;
 }
 
 /* Parts come in order, so of equals the one that is there already stays ahead. */
@@ -79,14 +52,14 @@ int compare_versions(struct changes *changes, const struct cow_layout *x,
 		return cow_compare_strided(a + x->offset, x->strides, b + y->offset, y->strides,
 					   x->shape, x->ndim, x->dtype, tolerance, flags, out);
 	if (!changes->listed)
-		error = cow_changed_ranges(changes->a, changes->b, add_range, changes);
+		error = cow_changed_ranges(changes->a, changes->b, add_range, &changes->ranges);
 	changes->listed = true;
 	*out = (struct cow_comparison){ cow_layout_count(x), 0, tolerance, x->dtype, x->ndim };
 	memcpy(out->shape, x->shape, sizeof(out->shape));
-	for (size_t i = first_ending_after(changes, x->offset);
-	     !error && i < changes->count && changes->ranges[i].start < end; i++) {
-		size_t first = (MAX(changes->ranges[i].start, x->offset) - x->offset) / item;
-		size_t last = (MIN(changes->ranges[i].end, end) - x->offset) / item;
+	for (size_t i = ranges_seek(&changes->ranges, x->offset);
+	     !error && i < changes->ranges.count && changes->ranges.at[i].start < end; i++) {
+		size_t first = (MAX(changes->ranges.at[i].start, x->offset) - x->offset) / item;
+		size_t last = (MIN(changes->ranges.at[i].end, end) - x->offset) / item;
 		size_t at = x->offset + first * item;
 
 		error = cow_compare(a + at, b + at, last - first, x->dtype, tolerance, flags,

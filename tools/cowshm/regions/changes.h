@@ -5,11 +5,12 @@
 
 #include <cowshm.h>
 
+#include "regions/ranges.h"
+
 struct changes {
 	const cow_buf *a, *b;
 	bool listed;
-	struct range *ranges; /* the caller frees it */
-	size_t count, room;
+	struct ranges ranges; /* where they differ, once @listed; the caller frees them */
 };
 
 /* Compare the tensor at @x in @changes->a with that at @y in ->b, of the same dtype and shape. */

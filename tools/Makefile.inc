@@ -36,8 +36,8 @@ cowshm_SOURCES = \
 	tools/cowshm/regions/calls.h \
 	tools/cowshm/regions/changes.c \
 	tools/cowshm/regions/changes.h \
-	tools/cowshm/regions/look.c \
-	tools/cowshm/regions/look.h \
+	tools/cowshm/regions/inspection.c \
+	tools/cowshm/regions/inspection.h \
 	tools/cowshm/regions/pages.c \
 	tools/cowshm/regions/pages.h \
 	tools/cowshm/regions/process.c \

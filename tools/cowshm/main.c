@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* The cowshm tool: finding the command, and reading its arguments. */
+/*
+ * The cowshm tool: finding the command that the first argument names, and the reading of options
+ * that all commands share. tools/README says how the source is laid out.
+ */
 #include <locale.h>
 #include <signal.h>
 #include <stdarg.h>

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* Numbers as people type them. */
+/* Sizes, counts and tolerances on the command line, as people type them: 512M, 1.5GiB, 1e-3. */
 #include <ctype.h>
 #include <errno.h>
 #include <math.h>

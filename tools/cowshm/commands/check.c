@@ -25,7 +25,7 @@ static int run(int argc, char **argv)
 				     error ? json_text(cow_last_error()) : json_null()));
 	else if (error == -EBUSY)
 		complain("%s, with --lock", cow_last_error());
-	else if (!report(error))
+	else if (!status_of(error))
 		say("%s: sound", name);
 	cow_region_close(region);
 	return status;

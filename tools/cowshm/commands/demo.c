@@ -102,7 +102,7 @@ static int publish(struct demo *demo, const char *file)
 		    "pages.",
 		    file ? "Loaded" : "Generated", file ? file : "a checkpoint",
 		    size_text(demo->size).text, seconds * 1e3);
-	error = report(error);
+	error = status_of(error);
 	cow_release(model);
 	return error || demo->size ? error : complain("%s has no data to edit", file);
 }
@@ -213,7 +213,7 @@ static bool original_is_intact(struct demo *demo)
 	cow_buf *model;
 	bool intact;
 
-	if (report(cow_lookup(demo->region, DEMO_NAME, &model)))
+	if (status_of(cow_lookup(demo->region, DEMO_NAME, &model)))
 		return false;
 	intact = demo_checksum(cow_data(model), cow_size(model), 0) == demo->checksum;
 	cow_release(model);
@@ -264,7 +264,7 @@ static void kill_one(struct demo *demo)
 	      "after kill -9 of worker 1, it is gone and all other views are intact");
 	for (int i = 1; i < demo->count; i++)
 		clean &= !stop(&demo->workers[i]);
-	check(demo, clean && !report(cow_region_check(demo->region)),
+	check(demo, clean && !status_of(cow_region_check(demo->region)),
 	      "the others end cleanly, and the region passes its checker");
 }
 
@@ -293,7 +293,7 @@ static void free_all(struct demo *demo)
 
 	if (!error)
 		error = cow_region_stat(demo->region, COW_STAT_USED, &used);
-	check(demo, !report(error) && !used,
+	check(demo, !status_of(error) && !used,
 	      "once the name is removed nothing is in use, not even by the killed worker");
 }
 
@@ -373,7 +373,7 @@ static int run(int argc, char **argv)
 	if (worker)
 		return demo_worker(file, worker);
 	setvbuf(stdout, NULL, _IOLBF, 0);
-	status = report(open_scratch_region("demo", &demo.region)) || publish(&demo, file) ||
+	status = status_of(open_scratch_region("demo", &demo.region)) || publish(&demo, file) ||
 		 share(&demo);
 	if (!status) {
 		kill_one(&demo);

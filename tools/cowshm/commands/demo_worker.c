@@ -66,11 +66,11 @@ static int get_view(struct worker *worker, bool copy)
 		error = cow_lookup(region, DEMO_NAME, &worker->model);
 	if (!error && !copy)
 		error = cow_map(worker->model, &view);
-	if (report(error))
+	if (status_of(error))
 		return STATUS_FAILED;
 	worker->size = cow_size(worker->model);
 	if (copy) {
-		view = memcpy(need(malloc(worker->size)), cow_data(worker->model), worker->size);
+		view = memcpy(or_die(malloc(worker->size)), cow_data(worker->model), worker->size);
 		cow_release(worker->model);
 		worker->model = NULL;
 	}

@@ -37,7 +37,7 @@ static int load_file(struct diff *diff, const char *path, cow_buf **out)
 	if (!error)
 		error = cow_file_load(diff->scratch, path, &options, out);
 	progress_end(&progress);
-	return report(error);
+	return status_of(error);
 }
 
 /* A file's name, a region's and a name in it may all have colons. What exists decides. */
@@ -50,7 +50,7 @@ static int open_side(struct diff *diff, const char *operand, cow_buf **out)
 	if (!colon || !access(operand, F_OK))
 		return load_file(diff, operand, out);
 	for (; colon && error == -ENOENT; colon = error ? strchr(colon + 1, ':') : colon) {
-		char *name = need(strndup(operand, colon - operand));
+		char *name = or_die(strndup(operand, colon - operand));
 
 		error = cow_region_open(name, 0, COW_EXISTING, &region);
 		free(name);
@@ -58,7 +58,7 @@ static int open_side(struct diff *diff, const char *operand, cow_buf **out)
 	if (error)
 		return complain("%s is neither a file nor REGION:NAME: %s", operand,
 				cow_last_error());
-	status = report(lookup_path(region, colon + 1, &tensor, out));
+	status = status_of(lookup_path(region, colon + 1, &tensor, out));
 	cow_region_close(region);
 	return status;
 }
@@ -76,11 +76,12 @@ static json_t *json_worst(const struct cow_comparison *result)
 			index[axis] = rest % result->shape[axis];
 			rest /= result->shape[axis];
 		}
-		json_array_append_new(list, need(json_pack("{s:o, s:o, s:o, s:o}", "index",
-							   json_shape(index, result->ndim), "a",
-							   json_value(result->dtype, pair->a), "b",
-							   json_value(result->dtype, pair->b),
-							   "error", json_double(pair->error))));
+		json_array_append_new(list,
+				      or_die(json_pack("{s:o, s:o, s:o, s:o}", "index",
+						       json_shape(index, result->ndim), "a",
+						       json_value(result->dtype, pair->a), "b",
+						       json_value(result->dtype, pair->b), "error",
+						       json_double(pair->error))));
 	}
 	return list;
 }
@@ -91,10 +92,10 @@ static void found(struct diff *diff, const char *name, const char *kind, char *t
 {
 	if (diff->findings) {
 		json_t *finding =
-			need(json_pack("{s:o, s:s}", "tensor", name ? json_text(name) : json_null(),
-				       "kind", kind));
+			or_die(json_pack("{s:o, s:s}", "tensor",
+					 name ? json_text(name) : json_null(), "kind", kind));
 
-		json_object_update(finding, need(details));
+		json_object_update(finding, or_die(details));
 		json_array_append_new(diff->findings, finding);
 	} else {
 		say("%s%s%s", name ? name : "", name ? ": " : "", strsep(&text, "\n"));
@@ -108,7 +109,7 @@ static void found_missing(struct diff *diff, const char *name, int present)
 {
 	char *text;
 
-	text = need(asprintf(&text, "only in %s", diff->operands[present]) < 0 ? NULL : text);
+	text = or_die(asprintf(&text, "only in %s", diff->operands[present]) < 0 ? NULL : text);
 	found(diff, name, "missing", text, json_pack("{s:s}", "only_in", present ? "b" : "a"));
 	free(text);
 	diff->tensors++;
@@ -155,7 +156,8 @@ static int compare(struct diff *diff, const char *name, const struct cow_layout 
 		found(diff, name, "offsets", text, json_pack("{s:i}", "level", level));
 	}
 	if (x->dtype == y->dtype && same_shape &&
-	    report(compare_versions(&diff->changes, x, y, diff->tolerance, diff->flags, &result)))
+	    status_of(
+		    compare_versions(&diff->changes, x, y, diff->tolerance, diff->flags, &result)))
 		return STATUS_FAILED;
 	if (result.failures) {
 		cow_comparison_format(&result, text, sizeof(text));
@@ -175,12 +177,12 @@ static int compare_checkpoints(struct diff *diff, int side)
 		struct cow_entry own, other;
 		int error;
 
-		if (report(cow_checkpoint_entry(diff->sides[side], i, &own)))
+		if (status_of(cow_checkpoint_entry(diff->sides[side], i, &own)))
 			return STATUS_FAILED;
 		error = cow_checkpoint_find(diff->sides[!side], own.name, &other);
 		if (error == -ENOENT)
 			found_missing(diff, own.name, side);
-		else if (report(error) ||
+		else if (status_of(error) ||
 			 (!side && compare(diff, own.name, &own.layout, &other.layout)))
 			return STATUS_FAILED;
 	}
@@ -193,9 +195,9 @@ static int only_tensor(const struct diff *diff, int side, struct cow_entry *out)
 	int64_t size = cow_size(buf);
 
 	if (cow_kind_of(buf) == COW_KIND_BYTES)
-		return report(cow_layout_init(&out->layout, COW_UINT8, &size, 1));
+		return status_of(cow_layout_init(&out->layout, COW_UINT8, &size, 1));
 	if (cow_checkpoint_count(buf) == 1)
-		return report(cow_checkpoint_entry(buf, 0, out));
+		return status_of(cow_checkpoint_entry(buf, 0, out));
 	if (cow_kind_of(buf) == COW_KIND_CHECKPOINT)
 		return complain("%s is a checkpoint of %zu tensors, and %s is none",
 				diff->operands[side], cow_checkpoint_count(buf),
@@ -232,7 +234,7 @@ static int run(int argc, char **argv)
 			json = true;
 	}
 	diff.operands = operands(argc, argv, 2, 2);
-	diff.findings = json ? need(json_array()) : NULL;
+	diff.findings = json ? or_die(json_array()) : NULL;
 	trouble = open_side(&diff, diff.operands[0], &diff.sides[0]) ||
 		  open_side(&diff, diff.operands[1], &diff.sides[1]) || compare_sides(&diff);
 	if (!trouble && json)

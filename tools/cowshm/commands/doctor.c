@@ -14,7 +14,7 @@
 #include <unistd.h>
 
 #include "command.h"
-#include "regions/look.h"
+#include "regions/inspection.h"
 #include "regions/pages.h"
 
 #define TRIAL_SIZE ((size_t)4 << 20)
@@ -34,8 +34,8 @@ static const struct {
 } verdicts[] = { { "ok", "32" }, { "note", "36" }, { "slow", "33" }, { "broken", "1;31" } };
 
 /* It frees @detail. @advice is left out if all is fine. */
-static json_t *find(json_t *checks, const char *name, enum verdict verdict, char *detail,
-		    const char *advice)
+static json_t *add_check(json_t *checks, const char *name, enum verdict verdict, char *detail,
+			 const char *advice)
 {
 	json_t *row = add_row(checks);
 
@@ -64,33 +64,33 @@ static void check_platform(json_t *checks)
 
 	if (uname(&system) || cow_platform_probe(&platform))
 		return;
-	find(checks, "kernel", FINE,
-	     formatted("%s %s on %s", system.sysname, system.release, system.machine), NULL);
-	find(checks, "memory", FINE,
-	     formatted("%s within the machine's and the cgroup's limits",
-		       size_text(platform.memory).text),
-	     NULL);
-	find(checks, "threads", FINE,
-	     formatted("large copies use %d of %" PRIu64 " processors", cow_threads(),
-		       platform.processors),
-	     NULL);
-	find(checks, "simd", strcmp(platform.simd, "portable") != 0 ? FINE : NOTE,
-	     formatted("copies use the %s kernels", platform.simd),
-	     unless_disabled("avx", "there are faster ones for x86-64 with AVX2 or AVX-512"));
+	add_check(checks, "kernel", FINE,
+		  formatted("%s %s on %s", system.sysname, system.release, system.machine), NULL);
+	add_check(checks, "memory", FINE,
+		  formatted("%s within the machine's and the cgroup's limits",
+			    size_text(platform.memory).text),
+		  NULL);
+	add_check(checks, "threads", FINE,
+		  formatted("large copies use %d of %" PRIu64 " processors", cow_threads(),
+			    platform.processors),
+		  NULL);
+	add_check(checks, "simd", strcmp(platform.simd, "portable") != 0 ? FINE : NOTE,
+		  formatted("copies use the %s kernels", platform.simd),
+		  unless_disabled("avx", "there are faster ones for x86-64 with AVX2 or AVX-512"));
 	scan = !strcmp(platform.dirty_pages, "scan");
 	pagemap = !strcmp(platform.dirty_pages, "pagemap");
-	find(checks, "dirty-pages",
-	     scan    ? FINE :
-	     pagemap ? NOTE :
-		       SLOW,
-	     formatted("written pages are found by %s", scan	? "PAGEMAP_SCAN" :
-							pagemap ? "reading pagemap" :
-								  "comparing all pages"),
-	     pagemap ? unless_disabled("scan", "Linux 6.7 has the quicker PAGEMAP_SCAN") :
-		       unless_disabled("pagemap", "let the process read /proc/self/pagemap"));
-	find(checks, "mappings", platform.mappings >= MAPPINGS_USUAL ? FINE : SLOW,
-	     formatted("vm.max_map_count is %" PRIu64, platform.mappings),
-	     "mapped buffers past a quarter of it are copied: sysctl vm.max_map_count=65530");
+	add_check(checks, "dirty-pages",
+		  scan	  ? FINE :
+		  pagemap ? NOTE :
+			    SLOW,
+		  formatted("written pages are found by %s", scan    ? "PAGEMAP_SCAN" :
+							     pagemap ? "reading pagemap" :
+								       "comparing all pages"),
+		  pagemap ? unless_disabled("scan", "Linux 6.7 has the quicker PAGEMAP_SCAN") :
+			    unless_disabled("pagemap", "let the process read /proc/self/pagemap"));
+	add_check(checks, "mappings", platform.mappings >= MAPPINGS_USUAL ? FINE : SLOW,
+		  formatted("vm.max_map_count is %" PRIu64, platform.mappings),
+		  "mapped buffers past a quarter of it are copied: sysctl vm.max_map_count=65530");
 }
 
 static uint64_t resident(cow_region *region)
@@ -105,9 +105,10 @@ static void check_reach(json_t *checks, cow_region *region)
 	cow_region *again;
 	int error = cow_region_open(cow_region_name(region), 0, COW_INSPECT, &again);
 
-	find(checks, "names", error ? BROKEN : FINE,
-	     formatted("%s", error ? cow_last_error() : "a region can be found by its plain name"),
-	     "mount /proc, or name regions by a path such as /dev/shm/NAME");
+	add_check(checks, "names", error ? BROKEN : FINE,
+		  formatted("%s",
+			    error ? cow_last_error() : "a region can be found by its plain name"),
+		  "mount /proc, or name regions by a path such as /dev/shm/NAME");
 	if (!error)
 		cow_region_close(again);
 }
@@ -133,16 +134,17 @@ static int check_memory(json_t *checks, cow_region *region)
 	cow_release(buf);
 	if (error || (error = cow_region_trim(region)))
 		return error;
-	find(checks, "huge-pages", huge ? FINE : SLOW,
-	     formatted("a new buffer got %s pages", huge ? "huge" : "only small"),
-	     unless_disabled("huge",
-			     "it takes Linux 6.1, free huge pages, and anything but \"deny\" in "
-			     "/sys/kernel/mm/transparent_hugepage/shmem_enabled"));
+	add_check(
+		checks, "huge-pages", huge ? FINE : SLOW,
+		formatted("a new buffer got %s pages", huge ? "huge" : "only small"),
+		unless_disabled("huge",
+				"it takes Linux 6.1, free huge pages, and anything but \"deny\" in "
+				"/sys/kernel/mm/transparent_hugepage/shmem_enabled"));
 	punched = resident(region) + TRIAL_SIZE <= before;
-	find(checks, "hole-punch", punched ? FINE : SLOW,
-	     formatted("freed memory %s",
-		       punched ? "goes back to the system" : "stays with its region"),
-	     unless_disabled("punch", "it takes FALLOC_FL_PUNCH_HOLE, which gVisor lacks"));
+	add_check(checks, "hole-punch", punched ? FINE : SLOW,
+		  formatted("freed memory %s",
+			    punched ? "goes back to the system" : "stays with its region"),
+		  unless_disabled("punch", "it takes FALLOC_FL_PUNCH_HOLE, which gVisor lacks"));
 	return 0;
 }
 
@@ -155,27 +157,29 @@ static void check_region(json_t *checks)
 		check_reach(checks, region);
 		error = check_memory(checks, region);
 	}
-	find(checks, "regions", error ? BROKEN : FINE,
-	     error ? formatted("%s", cow_last_error()) :
-		     formatted("a new one works, with a budget of %s",
-			       size_text(region_figure(region, COW_STAT_LIMIT)).text),
-	     "remove that cause; COWSHM_DIR can name another folder for the files behind plain "
-	     "names");
+	add_check(
+		checks, "regions", error ? BROKEN : FINE,
+		error ? formatted("%s", cow_last_error()) :
+			formatted("a new one works, with a budget of %s",
+				  size_text(region_figure(region, COW_STAT_LIMIT)).text),
+		"remove that cause; COWSHM_DIR can name another folder for the files behind plain "
+		"names");
 	cow_region_close(region);
 }
 
 static void check_lock(json_t *checks, cow_region *region)
 {
-	struct look look;
+	struct inspection inspection;
 
-	if (!look_at_lock(&look, region) && look.locker && look.locker->stop) {
-		json_t *row = find(checks, "locks", SLOW, lock_warning(&look),
-				   "continue or kill it; the region survives either");
+	if (!inspection_of_lock(&inspection, region) && inspection.locker &&
+	    inspection.locker->stop) {
+		json_t *row = add_check(checks, "locks", SLOW, lock_warning(&inspection),
+					"continue or kill it; the region survives either");
 
 		set_text(row, "region", cow_region_name(region));
-		json_object_set_new(row, "lock", lock_json(&look));
+		json_object_set_new(row, "lock", lock_json(&inspection));
 	}
-	look_close(&look);
+	inspection_close(&inspection);
 }
 
 /* A region that has gone since it was listed, or is damaged, holds nobody up. */
@@ -202,13 +206,13 @@ static void check_locks(json_t *checks, const char *name)
 	else if (!name && !error && own && strchr(own, '/'))
 		check_listed_lock(own, checks);
 	if (error)
-		find(checks, "locks", BROKEN, formatted("%s", cow_last_error()),
-		     "cowshm ls lists the regions that have a plain name");
+		add_check(checks, "locks", BROKEN, formatted("%s", cow_last_error()),
+			  "cowshm ls lists the regions that have a plain name");
 	else if (json_array_size(checks) == before)
-		find(checks, "locks", FINE,
-		     formatted("no process is stopped inside the lock of %s",
-			       name ? name : "a region with a plain name"),
-		     NULL);
+		add_check(checks, "locks", FINE,
+			  formatted("no process is stopped inside the lock of %s",
+				    name ? name : "a region with a plain name"),
+			  NULL);
 }
 
 static void check_limits(json_t *checks)
@@ -217,16 +221,17 @@ static void check_limits(json_t *checks)
 	struct rlimit limit;
 	uint64_t room = statvfs("/dev/shm", &fs) ? 0 : (uint64_t)fs.f_bavail * fs.f_frsize;
 
-	find(checks, "dev-shm", room >= SHM_SMALL ? FINE : NOTE,
-	     formatted("/dev/shm has %s free", size_text(room).text),
-	     "only regions with a path there need it: use a plain name, or docker run --shm-size");
+	add_check(checks, "dev-shm", room >= SHM_SMALL ? FINE : NOTE,
+		  formatted("/dev/shm has %s free", size_text(room).text),
+		  "only regions with a path there need it: use a plain name, or docker run "
+		  "--shm-size");
 	if (getrlimit(RLIMIT_MEMLOCK, &limit))
 		return;
-	find(checks, "memlock", limit.rlim_cur == RLIM_INFINITY ? FINE : NOTE,
-	     formatted("RLIMIT_MEMLOCK is %s", limit.rlim_cur == RLIM_INFINITY ?
-						       "unlimited" :
-						       size_text(limit.rlim_cur).text),
-	     "it bounds cow_pin_resident(): ulimit -l, or docker run --ulimit memlock=-1");
+	add_check(checks, "memlock", limit.rlim_cur == RLIM_INFINITY ? FINE : NOTE,
+		  formatted("RLIMIT_MEMLOCK is %s", limit.rlim_cur == RLIM_INFINITY ?
+							    "unlimited" :
+							    size_text(limit.rlim_cur).text),
+		  "it bounds cow_pin_resident(): ulimit -l, or docker run --ulimit memlock=-1");
 }
 
 /* The tool runs itself under the preload, which must pass without a word on standard error. */
@@ -235,7 +240,7 @@ static void check_preload(json_t *checks)
 	char *self = formatted("/proc/%d/exe", getpid());
 	const char *args[] = { "cowshm", "run", self, "--version", NULL };
 	posix_spawn_file_actions_t actions;
-	FILE *errors = need(tmpfile());
+	FILE *errors = or_die(tmpfile());
 	struct text line = { "" };
 	int status = -1;
 	pid_t child;
@@ -249,10 +254,11 @@ static void check_preload(json_t *checks)
 	rewind(errors);
 	if (fgets(line.text, sizeof(line.text), errors))
 		status = -1;
-	find(checks, "preload", status ? NOTE : FINE,
-	     formatted("cowshm run %s%.*s", status ? "failed: " : "works",
-		       (int)strcspn(line.text, "\n"), line.text),
-	     "install libcowshm-preload.so beside libcowshm, in a path with no space or colon");
+	add_check(
+		checks, "preload", status ? NOTE : FINE,
+		formatted("cowshm run %s%.*s", status ? "failed: " : "works",
+			  (int)strcspn(line.text, "\n"), line.text),
+		"install libcowshm-preload.so beside libcowshm, in a path with no space or colon");
 	fclose(errors);
 	free(self);
 }
@@ -261,11 +267,12 @@ static void check_gpu(json_t *checks)
 {
 	int count = cow_gpu_count();
 
-	find(checks, "gpu", count > 0 ? FINE : NOTE,
-	     count > 0 ? formatted("CUDA has %d device%s", count, count > 1 ? "s" : "") :
-			 formatted("%s", cow_last_error()),
-	     "only the GPU calls need one, with NVIDIA's driver; in a container: docker run --gpus "
-	     "all");
+	add_check(checks, "gpu", count > 0 ? FINE : NOTE,
+		  count > 0 ? formatted("CUDA has %d device%s", count, count > 1 ? "s" : "") :
+			      formatted("%s", cow_last_error()),
+		  "only the GPU calls need one, with NVIDIA's driver; in a container: docker run "
+		  "--gpus "
+		  "all");
 }
 
 static void print_check(const json_t *row, const char *colour)
@@ -283,7 +290,7 @@ static int run(int argc, char **argv)
 {
 	bool json = wants_json(argc, argv), broken = false;
 	const char *region = *operands(argc, argv, 0, 1);
-	json_t *checks = need(json_array());
+	json_t *checks = or_die(json_array());
 
 	check_platform(checks);
 	check_region(checks);

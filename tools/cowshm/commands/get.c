@@ -50,7 +50,7 @@ static int run(int argc, char **argv)
 		output = "/dev/stdout";
 	}
 	error = cow_region_open(args[0], 0, COW_EXISTING, &region);
-	status = report(error ? error : save(region, args[1], output, shard_size));
+	status = status_of(error ? error : save(region, args[1], output, shard_size));
 	cow_region_close(region);
 	return status;
 }

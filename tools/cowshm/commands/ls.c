@@ -31,9 +31,9 @@ struct ls {
 	int status;
 };
 
-static void add_warning(struct ls *ls, const struct look *look)
+static void add_warning(struct ls *ls, const struct inspection *inspection)
 {
-	char *warning = lock_warning(look);
+	char *warning = lock_warning(inspection);
 
 	if (warning)
 		json_array_append_new(ls->warnings, json_text(warning));
@@ -59,7 +59,7 @@ static int add_region(const char *name, void *arg)
 	struct ls *ls = arg;
 	cow_region *region;
 	int error = cow_region_open(name, 0, COW_INSPECT, &region);
-	struct look look;
+	struct inspection inspection;
 	json_t *row;
 
 	if (error && error != -ENOENT)
@@ -72,10 +72,10 @@ static int add_region(const char *name, void *arg)
 	set_number(row, "members", region_figure(region, COW_STAT_MEMBERS));
 	set_number(row, "used", region_figure(region, COW_STAT_USED));
 	set_number(row, "limit", region_figure(region, COW_STAT_LIMIT));
-	ls->status |= look_at_lock(&look, region);
-	json_object_set_new(row, "lock", lock_json(&look));
-	add_warning(ls, &look);
-	look_close(&look);
+	ls->status |= inspection_of_lock(&inspection, region);
+	json_object_set_new(row, "lock", lock_json(&inspection));
+	add_warning(ls, &inspection);
+	inspection_close(&inspection);
 	return 0;
 }
 
@@ -121,15 +121,15 @@ static int sort_key(const struct ls *ls)
 static int list_buffers(struct ls *ls, const char *region)
 {
 	int key = sort_key(ls);
-	struct look look;
-	int status = look_open(&look, region);
+	struct inspection inspection;
+	int status = inspection_open(&inspection, region);
 
 	if (!status) {
-		status = listing_print(&look, ls->format, key, ls->reverse);
-		add_warning(ls, &look);
-		status |= look_damage(&look);
+		status = listing_print(&inspection, ls->format, key, ls->reverse);
+		add_warning(ls, &inspection);
+		status |= complain_of_damage(&inspection);
 	}
-	look_close(&look);
+	inspection_close(&inspection);
 	return status;
 }
 
@@ -140,9 +140,9 @@ static int list_rows(struct ls *ls, char **args)
 
 	if (sort_key(ls) && !by_size)
 		usage_error("--sort: %s sort by name or size", args ? "tensors" : "regions");
-	ls->rows = need(json_array());
-	if (report(args ? add_tensors(ls->rows, args[0], args[1]) :
-			  cow_region_list(add_region, ls))) {
+	ls->rows = or_die(json_array());
+	if (status_of(args ? add_tensors(ls->rows, args[0], args[1]) :
+			     cow_region_list(add_region, ls))) {
 		json_decref(ls->rows);
 		return STATUS_FAILED;
 	}
@@ -174,7 +174,7 @@ static int run(int argc, char **argv)
 			ls.format = option == 'j' ? FORMAT_JSON : FORMAT_NAMES;
 	}
 	args = operands(argc, argv, 0, 2);
-	ls.warnings = need(json_array());
+	ls.warnings = or_die(json_array());
 	if (args[0] && !args[1])
 		status = list_buffers(&ls, args[0]);
 	else

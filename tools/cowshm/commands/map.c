@@ -6,14 +6,14 @@
 
 #include "command.h"
 #include "output/picture.h"
-#include "regions/look.h"
+#include "regions/inspection.h"
 #include "regions/pages.h"
 
 /* What a line of the terminal's picture has besides its cells. */
 #define FRAME_COLUMNS 13
 
 /* The colours of the SVG are Okabe and Ito's, which the colour-blind can tell apart. */
-static const struct ink region_inks[] = {
+static const struct category region_categories[] = {
 	[COW_EXTENT_COMMITTED] = { "free", "committed, and in no buffer", '.', "2", "#d0d0d0" },
 	[COW_EXTENT_EXCLUSIVE] = { "exclusive", "buffers with one holder", 'E', "34", "#0072b2" },
 	[COW_EXTENT_SHARED] = { "shared", "buffers with several", 'S', "32", "#009e73" },
@@ -26,12 +26,12 @@ static const struct ink region_inks[] = {
 };
 
 enum {
-	INK_UNCHANGED,
-	INK_CHANGED,
-	INK_PRIVATE
+	PAGES_UNCHANGED,
+	PAGES_CHANGED,
+	PAGES_PRIVATE
 };
 
-static const struct ink buffer_inks[] = {
+static const struct category buffer_categories[] = {
 	{ "unchanged", "pages that all holders have in common", '=', "32", "#009e73" },
 	{ "changed", "pages in which this snapshot differs from its base", 'C', "33", "#e69f00" },
 	{ "private", "other pages, that a process has written for itself", 'P', "31", "#d55e00" },
@@ -56,45 +56,46 @@ static int paint_extent(const struct cow_extent *extent, void *arg)
 	return 0;
 }
 
-static void draw_region(const struct look *look, struct picture *picture)
+static void draw_region(const struct inspection *inspection, struct picture *picture)
 {
 	uint64_t ends[2] = { 0 };
 
-	picture->inks = region_inks;
-	picture->title = formatted("%s: %s committed of %s", cow_region_name(look->region),
-				   size_text(region_figure(look->region, COW_STAT_COMMITTED)).text,
-				   size_text(region_figure(look->region, COW_STAT_LIMIT)).text);
-	cow_survey_extents(look->survey, measure_extent, ends);
+	picture->categories = region_categories;
+	picture->title =
+		formatted("%s: %s committed of %s", cow_region_name(inspection->region),
+			  size_text(region_figure(inspection->region, COW_STAT_COMMITTED)).text,
+			  size_text(region_figure(inspection->region, COW_STAT_LIMIT)).text);
+	cow_survey_extents(inspection->survey, measure_extent, ends);
 	band_init(picture, &picture->bands[0], "plain pool", ends[0]);
 	band_init(picture, &picture->bands[1], "pinned pool", ends[1]);
-	cow_survey_extents(look->survey, paint_extent, picture);
+	cow_survey_extents(inspection->survey, paint_extent, picture);
 }
 
-struct brush {
+struct painter {
 	struct band *band;
 	bool *painted;	/* by page */
 	json_t *ranges; /* NULL if they are not wanted */
 	int pid;	/* 0 for the snapshot's own changes */
 };
 
-static void paint_range(const struct brush *brush, uint64_t offset, uint64_t size)
+static void paint_range(const struct painter *painter, uint64_t offset, uint64_t size)
 {
-	int ink = brush->pid ? INK_PRIVATE : INK_CHANGED;
+	int category = painter->pid ? PAGES_PRIVATE : PAGES_CHANGED;
 	json_t *row;
 
 	for (uint64_t page = offset / PAGE; page * PAGE < offset + size; page++) {
-		if (!brush->painted[page])
-			band_paint(brush->band, ink, page * PAGE, PAGE);
-		brush->painted[page] = true;
+		if (!painter->painted[page])
+			band_paint(painter->band, category, page * PAGE, PAGE);
+		painter->painted[page] = true;
 	}
-	if (!brush->ranges)
+	if (!painter->ranges)
 		return;
-	row = add_row(brush->ranges);
-	set_text(row, "kind", buffer_inks[ink].name);
+	row = add_row(painter->ranges);
+	set_text(row, "kind", buffer_categories[category].name);
 	set_number(row, "offset", offset);
 	set_number(row, "size", size);
-	if (brush->pid)
-		set_number(row, "pid", brush->pid);
+	if (painter->pid)
+		set_number(row, "pid", painter->pid);
 }
 
 static int paint_change(size_t offset, size_t size, void *arg)
@@ -103,50 +104,50 @@ static int paint_change(size_t offset, size_t size, void *arg)
 	return 0;
 }
 
-static void paint_written(const struct brush *brush, cow_region *region,
+static void paint_written(const struct painter *painter, cow_region *region,
 			  const struct cow_object *object)
 {
 	struct range whole = { object->offset, object->offset + object->size };
-	struct pages pages = pages_read(region, brush->pid, &(struct ranges){ &whole, 1 });
+	struct pages pages = pages_read(region, painter->pid, &(struct ranges){ &whole, 1 });
 
 	if (!pages.has_ranges)
-		complain("the private pages of process %d cannot be seen", brush->pid);
+		complain("the private pages of process %d cannot be seen", painter->pid);
 	ranges_merge(&pages.written);
 	for (size_t i = 0; i < pages.written.count; i++)
-		paint_range(brush, pages.written.at[i].start - whole.start,
+		paint_range(painter, pages.written.at[i].start - whole.start,
 			    pages.written.at[i].end - pages.written.at[i].start);
 	pages_free(&pages);
 }
 
-static int draw_buffer(const struct look *look, const char *name, struct picture *picture,
-		       json_t *ranges)
+static int draw_buffer(const struct inspection *inspection, const char *name,
+		       struct picture *picture, json_t *ranges)
 {
-	struct brush brush = { .band = picture->bands, .ranges = ranges };
+	struct painter painter = { .band = picture->bands, .ranges = ranges };
 	const struct cow_binding *binding;
 	const struct cow_object *object;
 	int status;
 
-	if (look_find(look, name, &object, &binding))
+	if (inspection_find(inspection, name, &object, &binding))
 		return STATUS_FAILED;
 	if (object->kind > COW_OBJECT_SNAPSHOT)
 		return complain("'%s' is not a buffer; try cowshm stat", name);
-	picture->inks = buffer_inks;
-	picture->title = formatted("%s:%s: %s, %u holder%s", cow_region_name(look->region), name,
-				   state_name(state_of(look, object)), object->holders,
+	picture->categories = buffer_categories;
+	picture->title = formatted("%s:%s: %s, %u holder%s", cow_region_name(inspection->region),
+				   name, state_name(state_of(inspection, object)), object->holders,
 				   object->holders == 1 ? "" : "s");
-	band_init(picture, brush.band, object->base ? "snapshot" : "buffer", object->size);
-	band_paint(brush.band, INK_UNCHANGED, 0, object->size);
-	brush.painted = need(calloc(object->size / PAGE + 1, sizeof(bool)));
-	status = report(cow_survey_changes(look->survey, object, paint_change, &brush));
+	band_init(picture, painter.band, object->base ? "snapshot" : "buffer", object->size);
+	band_paint(painter.band, PAGES_UNCHANGED, 0, object->size);
+	painter.painted = or_die(calloc(object->size / PAGE + 1, sizeof(bool)));
+	status = status_of(cow_survey_changes(inspection->survey, object, paint_change, &painter));
 	for (uint32_t i = 0; !status && i < object->holders; i++) {
 		const struct cow_member *member =
-			cow_survey_holder(look->survey, object, i)->member;
+			cow_survey_holder(inspection->survey, object, i)->member;
 
-		brush.pid = member ? look->processes[member->index].pid : 0;
-		if (brush.pid)
-			paint_written(&brush, look->region, object);
+		painter.pid = member ? inspection->processes[member->index].pid : 0;
+		if (painter.pid)
+			paint_written(&painter, inspection->region, object);
 	}
-	free(brush.painted);
+	free(painter.painted);
 	return status;
 }
 
@@ -168,7 +169,7 @@ static int run(int argc, char **argv)
 	struct picture picture = { 0 };
 	json_t *ranges, *json;
 	int format = 0, status;
-	struct look look;
+	struct inspection inspection;
 	char **args;
 
 	for (int option; (option = next_option(argc, argv)) != -1; format = option)
@@ -176,12 +177,12 @@ static int run(int argc, char **argv)
 			usage_error("--json and --svg exclude each other");
 	args = operands(argc, argv, 1, 2);
 	size_picture(&picture, format);
-	ranges = format == 'j' && args[1] ? need(json_array()) : NULL;
-	status = look_open(&look, args[0]);
+	ranges = format == 'j' && args[1] ? or_die(json_array()) : NULL;
+	status = inspection_open(&inspection, args[0]);
 	if (!status && args[1])
-		status = draw_buffer(&look, args[1], &picture, ranges);
+		status = draw_buffer(&inspection, args[1], &picture, ranges);
 	else if (!status)
-		draw_region(&look, &picture);
+		draw_region(&inspection, &picture);
 	if (!status && format == 'j') {
 		json = picture_json(&picture);
 		if (ranges)
@@ -191,10 +192,10 @@ static int run(int argc, char **argv)
 		(format ? picture_print_svg : picture_print)(&picture);
 	}
 	if (!status)
-		status = look_damage(&look);
+		status = complain_of_damage(&inspection);
 	json_decref(ranges);
 	picture_free(&picture);
-	look_close(&look);
+	inspection_close(&inspection);
 	return status;
 }
 

@@ -23,8 +23,8 @@ static char *stem_of(const char *file)
 {
 	struct stat status;
 	bool folder = !stat(file, &status) && S_ISDIR(status.st_mode);
-	char *path = need(folder ? realpath(file, NULL) : strdup(file));
-	char *stem = need(strdup(basename(path))),
+	char *path = or_die(folder ? realpath(file, NULL) : strdup(file));
+	char *stem = or_die(strdup(basename(path))),
 	     *ending = strstr(stem, ".safetensors.index.json");
 
 	free(path);
@@ -61,7 +61,7 @@ static int open_region(struct put *put)
 	if (error == -EEXIST)
 		error = cow_region_open(put->region_name, put->limit, 0, &put->region);
 	if (error)
-		return report(error);
+		return status_of(error);
 	limit = region_figure(put->region, COW_STAT_LIMIT);
 	if (put->limit && !put->created && put->limit != limit)
 		complain("region \"%s\" exists, and keeps its limit of %s", put->region_name,
@@ -114,7 +114,7 @@ static void announce(const struct put *put, const cow_buf *buf)
 		    size_text(cow_size(buf)).text);
 		return;
 	}
-	json = need(json_object());
+	json = or_die(json_object());
 	set_text(json, "region", put->region_name);
 	set_text(json, "name", put->name);
 	set_number(json, "size", cow_size(buf));
@@ -133,7 +133,7 @@ static int load_and_publish(const struct put *put)
 	int error = cow_file_load(put->region, put->file, &options, &buf), status;
 
 	progress_end(&progress);
-	status = report(error ? error : cow_publish(buf, put->name));
+	status = status_of(error ? error : cow_publish(buf, put->name));
 	if (!status && is_removed(put->region))
 		status = complain("region \"%s\" was removed meanwhile", put->region_name);
 	if (!status && !put->hold && !is_file_region(put) && is_alone(put->region))
@@ -147,7 +147,7 @@ static int load_and_publish(const struct put *put)
 static void hold(const struct put *put)
 {
 	struct cow_summary summary;
-	int in_company = 0;
+	int times_not_alone = 0;
 
 	if (!put->json)
 		say("Holding the region until Ctrl-C or cowshm rm.");
@@ -158,8 +158,8 @@ static void hold(const struct put *put)
 			 * Names that others put here must not go with this one. Look several times,
 			 * because the cowshm rm that removed it is a member for a moment.
 			 */
-			in_company = is_alone(put->region) ? 0 : in_company + 1;
-			if (in_company > 3 || is_file_region(put) ||
+			times_not_alone = is_alone(put->region) ? 0 : times_not_alone + 1;
+			if (times_not_alone > 3 || is_file_region(put) ||
 			    !region_figure(put->region, COW_STAT_NAMES))
 				return;
 		}

@@ -11,12 +11,12 @@ static int run(int argc, char **argv)
 	next_option(argc, argv);
 	args = operands(argc, argv, 1, 2);
 	if (!args[1])
-		return report(cow_region_remove(args[0]));
+		return status_of(cow_region_remove(args[0]));
 	error = cow_region_open(args[0], 0, COW_EXISTING, &region);
 	if (!error)
 		error = cow_unpublish(region, args[1]);
 	/* Whoever removes a name wants the memory back, not kept warm. */
-	status = report(error ? error : cow_region_trim(region));
+	status = status_of(error ? error : cow_region_trim(region));
 	cow_region_close(region);
 	return status;
 }

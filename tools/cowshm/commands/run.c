@@ -36,7 +36,7 @@ static void set_variable(const char *name, const char *format, ...)
 	if (vasprintf(&value, format, args) < 0 || setenv(name, value, 1))
 		value = NULL;
 	va_end(args);
-	free(need(value));
+	free(or_die(value));
 }
 
 /* The one beside the libcowshm that this tool has loaded, be that built or installed. */
@@ -97,7 +97,7 @@ static pid_t start(char **args)
 }
 
 /* Let a blocked signal do to this process what it does. */
-static void suffer(int number)
+static void raise_now(int number)
 {
 	sigset_t one;
 
@@ -121,11 +121,11 @@ static void pass_on(const siginfo_t *info, pid_t child)
 	else if (!typed && (info->si_code > 0 || info->si_pid != child))
 		kill(child, number);
 	if (stops)
-		suffer(number);
+		raise_now(number);
 }
 
 /* The program's processes may end, or go idle, with nobody else to give their memory back. */
-static void look_after(cow_region *region)
+static void trim_if_idle(cow_region *region)
 {
 	static uint64_t last_warm;
 	static double since;
@@ -154,7 +154,7 @@ static int supervise(pid_t child, cow_region *region)
 		int number = sigtimedwait(&all, &info, &second);
 
 		if (number < 0 && region)
-			look_after(region);
+			trim_if_idle(region);
 		else if (number > 0 && number != SIGCHLD)
 			pass_on(&info, child);
 	}
@@ -168,7 +168,7 @@ static int end_like(int status)
 	/* A core of this process would replace the program's. */
 	prctl(PR_SET_DUMPABLE, 0);
 	signal(WTERMSIG(status), SIG_DFL);
-	suffer(WTERMSIG(status));
+	raise_now(WTERMSIG(status));
 	return 128 + WTERMSIG(status);
 }
 
@@ -215,7 +215,7 @@ static int run(int argc, char **argv)
 	args = operands(argc, argv, 1, INT_MAX);
 	if (add_preload())
 		return STATUS_NOT_STARTED;
-	if (name && report(cow_region_open(name, 0, 0, &region)))
+	if (name && status_of(cow_region_open(name, 0, 0, &region)))
 		return STATUS_NOT_STARTED;
 	if (!name && open_scratch_region("run", &region))
 		complain("%s; running %s without a region", cow_last_error(), *args);

@@ -64,7 +64,7 @@ static int read_corners(struct show *show)
 		show->edge--;
 	show->count = corner_count(show);
 	free(show->corners);
-	show->corners = need(calloc(show->count + 1, sizeof(*show->corners)));
+	show->corners = or_die(calloc(show->count + 1, sizeof(*show->corners)));
 	for (size_t i = 0; i < show->count && !error; i++) {
 		int64_t element = 0, rest = i;
 
@@ -200,7 +200,7 @@ static json_t *json_corners(const struct show *show, int axis, const union cow_v
 
 	if (axis == show->source.layout.ndim)
 		return json_value(show->source.layout.dtype, *(*next)++);
-	list = need(json_array());
+	list = or_die(json_array());
 	for (int64_t i = 0; show->count && i < shown_of(show, axis); i++)
 		json_array_append_new(list, json_corners(show, axis + 1, next));
 	return list;
@@ -211,7 +211,7 @@ static void print_as_json(const struct show *show, const char *name)
 	const struct statistics *found = &show->statistics;
 	enum cow_dtype ordered = ordered_dtype(show->source.layout.dtype);
 	const union cow_value *next = show->corners;
-	json_t *json = need(json_object()), *none = json_null();
+	json_t *json = or_die(json_object()), *none = json_null();
 
 	set_text(json, "name", name);
 	set_layout(json, &show->source.layout);
@@ -233,9 +233,9 @@ static int run(int argc, char **argv)
 	bool json = wants_json(argc, argv);
 	char **args = operands(argc, argv, 2, 2), *path;
 
-	if (report(cow_region_open(args[0], 0, COW_INSPECT, &show.source.region)))
+	if (status_of(cow_region_open(args[0], 0, COW_INSPECT, &show.source.region)))
 		return STATUS_FAILED;
-	path = need(strdup(args[1]));
+	path = or_die(strdup(args[1]));
 	split_path(&show, args[1], path);
 	if (region_damage(show.source.region))
 		error = -EUCLEAN;
@@ -246,7 +246,7 @@ static int run(int argc, char **argv)
 				  "cowshm get takes a snapshot of it",
 				  path);
 	else
-		status = error > 0 ? error : report(error);
+		status = error > 0 ? error : status_of(error);
 	if (!status)
 		(json ? print_as_json : print_text)(&show, args[1]);
 	free(show.corners);

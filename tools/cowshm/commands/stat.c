@@ -34,10 +34,10 @@ static void print_figures(const json_t *report)
 	}
 }
 
-static void print_text(const struct look *look, json_t *report, bool of_region)
+static void print_text(const struct inspection *inspection, json_t *report, bool of_region)
 {
-	json_t *rows = need(json_pack("[O]", report));
-	char *warning = lock_warning(look);
+	json_t *rows = or_die(json_pack("[O]", report));
+	char *warning = lock_warning(inspection);
 
 	if (of_region)
 		print_figures(report);
@@ -55,7 +55,7 @@ static int run(int argc, char **argv)
 	const struct cow_binding *binding = NULL;
 	const struct cow_object *object = NULL;
 	int format = 0, status;
-	struct look look;
+	struct inspection inspection;
 	json_t *report;
 	char **args;
 
@@ -65,22 +65,22 @@ static int run(int argc, char **argv)
 	args = operands(argc, argv, 1, 2);
 	if (args[1] && format == 'p')
 		usage_error("--prometheus reports on a whole region, not on \"%s\"", args[1]);
-	status = look_open(&look, args[0]);
+	status = inspection_open(&inspection, args[0]);
 	if (!status && args[1])
-		status = look_find(&look, args[1], &object, &binding);
+		status = inspection_find(&inspection, args[1], &object, &binding);
 	if (!status) {
-		report = object ? report_object(&look, object, binding, !format) :
-				  report_region(&look);
+		report = object ? report_object(&inspection, object, binding, !format) :
+				  report_region(&inspection);
 		if (format == 'j')
 			print_json(json_incref(report));
 		else if (format == 'p')
 			print_prometheus(report);
 		else
-			print_text(&look, report, !object);
+			print_text(&inspection, report, !object);
 		json_decref(report);
-		status = look_damage(&look);
+		status = complain_of_damage(&inspection);
 	}
-	look_close(&look);
+	inspection_close(&inspection);
 	return status;
 }
 

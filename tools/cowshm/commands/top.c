@@ -42,7 +42,7 @@ struct top {
 
 static void set_rate(json_t *rates, const char *key, int64_t now, int64_t before, double seconds)
 {
-	json_object_set_new(rates, key, need(json_real((now - (double)before) / seconds)));
+	json_object_set_new(rates, key, or_die(json_real((now - (double)before) / seconds)));
 }
 
 static int64_t pushed_in_all(const json_t *report)
@@ -61,18 +61,18 @@ static int measure(struct top *top)
 	static const char *const keys[] = { "used", "private", "copied", "buffers" };
 	json_t *before = top->report, *rates;
 	double seconds = seconds_now() - top->taken;
-	struct look look;
-	int status = look_open(&look, top->region);
+	struct inspection inspection;
+	int status = inspection_open(&inspection, top->region);
 
 	if (!status && !before)
-		status = report(region_damage(look.region));
+		status = status_of(region_damage(inspection.region));
 	top->taken += seconds;
-	top->report = status ? NULL : report_region(&look);
+	top->report = status ? NULL : report_region(&inspection);
 	free(top->warning);
-	top->warning = lock_warning(&look);
-	look_close(&look);
+	top->warning = lock_warning(&inspection);
+	inspection_close(&inspection);
 	if (top->report && before) {
-		rates = need(json_object());
+		rates = or_die(json_object());
 		for (size_t i = 0; i < COUNT(keys); i++)
 			set_rate(rates, keys[i], number_at(top->report, keys[i]),
 				 number_at(before, keys[i]), seconds);
@@ -160,7 +160,7 @@ static void draw(struct top *top)
 	char *frame = NULL, *rest, *line;
 	int y = 0, lines = 0;
 	size_t size;
-	FILE *stream = need(open_memstream(&frame, &size));
+	FILE *stream = or_die(open_memstream(&frame, &size));
 
 	print_frame(stream, top);
 	fclose(stream);

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* Putting a line together, several times quicker than with printf(). */
+/*
+ * A string that grows, for the rows of cowshm ls. With printf(), the JSON of a million rows would
+ * take two fifths longer.
+ */
 #ifndef COWSHM_TOOL_LINE_H
 #define COWSHM_TOOL_LINE_H
 
@@ -18,7 +21,7 @@ static inline void add_bytes(struct line *line, const char *bytes, size_t size)
 {
 	if (line->length + size >= line->room) {
 		line->room = 2 * (line->length + size) + 256;
-		line->text = need(realloc(line->text, line->room));
+		line->text = or_die(realloc(line->text, line->room));
 	}
 	memcpy(line->text + line->length, bytes, size);
 	line->length += size;
@@ -58,7 +61,7 @@ static inline void add_string(struct line *line, const char *before, const char 
 		add(line, "\"");
 	} else {
 		json_t *json = json_text(text);
-		char *quoted = need(json_dumps(json, JSON_ENCODE_ANY | JSON_ENSURE_ASCII));
+		char *quoted = or_die(json_dumps(json, JSON_ENCODE_ANY | JSON_ENSURE_ASCII));
 
 		add(line, quoted);
 		free(quoted);

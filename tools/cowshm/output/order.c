@@ -1,4 +1,11 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
+/*
+ * A radix sort by a 64-bit key, and then by name.
+ *
+ * Each name is first rewritten so that plain byte order reads its digits as numbers, and "layer.9"
+ * comes before "layer.10". Rows with equal keys then take the next 8 bytes of that text as their
+ * key, and are sorted again, until they differ or the text ends.
+ */
 #include "output/order.h"
 
 #include <endian.h>
@@ -11,13 +18,13 @@
 #define SHORT_NUMBER 8
 
 struct sorter {
-	struct rank *scratch;
+	struct sort_entry *scratch;
 	char *text; /* for each row a string that sorts bytewise, padded with zeros to whole keys */
 	size_t *starts; /* by row */
 };
 
 /* A number becomes its count of digits and then its digits, without leading zeros. */
-static char *spell(char *to, const char *name)
+static char *write_sortable(char *to, const char *name)
 {
 	while (*name) {
 		size_t digits = 0;
@@ -39,72 +46,76 @@ static char *spell(char *to, const char *name)
 	return to;
 }
 
-static void sort_by_key(struct rank *ranks, size_t count, struct rank *scratch)
+static void sort_by_key(struct sort_entry *entries, size_t count, struct sort_entry *scratch)
 {
 	uint64_t varying = 0;
 
 	for (size_t i = 1; count < RADIX_LEAST && i < count; i++) {
-		struct rank rank = ranks[i];
+		struct sort_entry entry = entries[i];
 		size_t at = i;
 
-		for (; at && ranks[at - 1].key > rank.key; at--)
-			ranks[at] = ranks[at - 1];
-		ranks[at] = rank;
+		for (; at && entries[at - 1].key > entry.key; at--)
+			entries[at] = entries[at - 1];
+		entries[at] = entry;
 	}
 	for (size_t i = 1; count >= RADIX_LEAST && i < count; i++)
-		varying |= ranks[i].key ^ ranks->key;
+		varying |= entries[i].key ^ entries->key;
 	for (int shift = 0; varying; shift += 8, varying >>= 8) {
 		size_t places[256 + 1] = { 0 };
 
 		if (!(uint8_t)varying)
 			continue;
 		for (size_t i = 0; i < count; i++)
-			places[(uint8_t)(ranks[i].key >> shift) + 1]++;
+			places[(uint8_t)(entries[i].key >> shift) + 1]++;
 		for (size_t byte = 1; byte < COUNT(places); byte++)
 			places[byte] += places[byte - 1];
 		for (size_t i = 0; i < count; i++)
-			scratch[places[(uint8_t)(ranks[i].key >> shift)]++] = ranks[i];
-		memcpy(ranks, scratch, count * sizeof(*ranks));
+			scratch[places[(uint8_t)(entries[i].key >> shift)]++] = entries[i];
+		memcpy(entries, scratch, count * sizeof(*entries));
 	}
 }
 
 /* By the keys, and then each run of equal ones by the 8 bytes of text from @depth on. */
-static void sort_from(const struct sorter *sorter, struct rank *ranks, size_t count, size_t depth)
+static void sort_from(const struct sorter *sorter, struct sort_entry *entries, size_t count,
+		      size_t depth)
 {
-	sort_by_key(ranks, count, sorter->scratch);
+	sort_by_key(entries, count, sorter->scratch);
 	for (size_t first = 0, end; first < count; first = end) {
-		for (end = first + 1; end < count && ranks[end].key == ranks[first].key;)
+		for (end = first + 1; end < count && entries[end].key == entries[first].key;)
 			end++;
-		if (end - first == 1 || (depth && !(uint8_t)ranks[first].key))
+		if (end - first == 1 || (depth && !(uint8_t)entries[first].key))
 			continue;
-		for (struct rank *rank = ranks + first; rank < ranks + end; rank++) {
-			memcpy(&rank->key, sorter->text + sorter->starts[rank->row] + depth,
-			       sizeof(rank->key));
-			rank->key = be64toh(rank->key);
+		for (struct sort_entry *entry = entries + first; entry < entries + end; entry++) {
+			memcpy(&entry->key, sorter->text + sorter->starts[entry->row] + depth,
+			       sizeof(entry->key));
+			entry->key = be64toh(entry->key);
 		}
-		sort_from(sorter, ranks + first, end - first, depth + sizeof(ranks->key));
+		sort_from(sorter, entries + first, end - first, depth + sizeof(entries->key));
 	}
 }
 
-void sort_ranks(struct rank *ranks, size_t count, const char *const *names)
+void sort_entries(struct sort_entry *entries, size_t count, const char *const *names)
 {
-	const size_t unit = sizeof(ranks->key);
+	const size_t unit = sizeof(entries->key);
 	size_t size = unit, at = unit;
 	struct sorter sorter;
 
 	for (size_t row = 0; row < count; row++)
 		size += names[row] ? 2 * strlen(names[row]) + unit : 0;
-	sorter = (struct sorter){ need(calloc(count + 1, sizeof(*ranks))), need(calloc(size, 1)),
-				  need(calloc(count + 1, sizeof(size_t))) };
+	sorter = (struct sorter){ or_die(calloc(count + 1, sizeof(*entries))),
+				  or_die(calloc(size, 1)),
+				  or_die(calloc(count + 1, sizeof(size_t))) };
 	/* Rows without a name share the first string. */
 	memset(sorter.text, UINT8_MAX, unit - 1);
 	for (size_t row = 0; row < count; row++) {
 		if (!names[row])
 			continue;
 		sorter.starts[row] = at;
-		at = roundup((size_t)(spell(sorter.text + at, names[row]) + 1 - sorter.text), unit);
+		at = roundup(
+			(size_t)(write_sortable(sorter.text + at, names[row]) + 1 - sorter.text),
+			unit);
 	}
-	sort_from(&sorter, ranks, count, 0);
+	sort_from(&sorter, entries, count, 0);
 	free(sorter.scratch);
 	free(sorter.text);
 	free(sorter.starts);

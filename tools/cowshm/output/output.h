@@ -20,7 +20,7 @@ enum status {
 /* text.c. Whatever may hold a user's text is printed through these. */
 
 /* @pointer, unless it is NULL: then memory has run out, and the tool exits. */
-void *need(void *pointer) __attribute__((returns_nonnull));
+void *or_die(void *pointer) __attribute__((returns_nonnull));
 /* A copy, to free, with control characters and bytes that are not UTF-8 written as \xNN. */
 char *printable(const char *text);
 /* Whether @text is ASCII that needs no escape in any output. */
@@ -36,7 +36,7 @@ void say(const char *format, ...) __attribute__((format(printf, 1, 2)));
 /* One on standard error. It returns STATUS_FAILED. */
 int complain(const char *format, ...) __attribute__((format(printf, 1, 2)));
 /* STATUS_OK for 0; else complain of cow_last_error(). */
-int report(int error);
+int status_of(int error);
 
 struct text {
 	char text[COW_MAX_DIMS * 22 + 4];

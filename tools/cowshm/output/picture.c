@@ -1,4 +1,9 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
+/*
+ * Drawing the picture of cowshm map. A band of bytes is cut into equal cells, and each cell counts
+ * the bytes of each category in it. A terminal has one character for a cell, and shows the largest
+ * category besides the background. SVG stacks them all.
+ */
 #include "output/picture.h"
 
 #include <ctype.h>
@@ -18,54 +23,55 @@ void band_init(const struct picture *picture, struct band *band, const char *nam
 	while (band->cell_size * picture->columns * picture->rows < size)
 		band->cell_size *= 2;
 	band->count = (size + band->cell_size - 1) / band->cell_size;
-	band->cells = need(calloc(band->count + 1, sizeof(*band->cells)));
+	band->cells = or_die(calloc(band->count + 1, sizeof(*band->cells)));
 }
 
-void band_paint(struct band *band, int ink, uint64_t offset, uint64_t size)
+void band_paint(struct band *band, int category, uint64_t offset, uint64_t size)
 {
 	for (uint64_t end = MIN(offset + size, band->size), step; offset < end; offset += step) {
 		step = MIN(end - offset, band->cell_size - offset % band->cell_size);
-		band->cells[offset / band->cell_size][ink] += step;
+		band->cells[offset / band->cell_size][category] += step;
 	}
 }
 
-/* The ink that lies most over the ground, so that a few changed pages show. -1 for none at all. */
-static int ink_of(const uint64_t *cell)
+/* The category that lies most over the background, so that a few changed pages show. -1 for none at
+ * all. */
+static int category_of(const uint64_t *cell)
 {
 	int most = 1;
 
-	for (int ink = 2; ink < INKS_MAX; ink++)
-		if (cell[ink] > cell[most])
-			most = ink;
+	for (int category = 2; category < CATEGORIES_MAX; category++)
+		if (cell[category] > cell[most])
+			most = category;
 	return cell[most] ? most : cell[0] ? 0 : -1;
 }
 
-static uint64_t bytes_of(const uint64_t *cell, int ink)
+static uint64_t bytes_of(const uint64_t *cell, int category)
 {
-	uint64_t bytes = cell[ink];
+	uint64_t bytes = cell[category];
 
-	for (int over = 1; !ink && over < INKS_MAX; over++)
+	for (int over = 1; !category && over < CATEGORIES_MAX; over++)
 		bytes -= MIN(bytes, cell[over]);
 	return bytes;
 }
 
 static char mark_of(const struct picture *picture, const uint64_t *cell)
 {
-	int ink = ink_of(cell);
+	int category = category_of(cell);
 
-	if (ink < 0)
+	if (category < 0)
 		return ' ';
-	return 2 * cell[ink] >= cell[0] ? picture->inks[ink].mark :
-					  tolower(picture->inks[ink].mark);
+	return 2 * cell[category] >= cell[0] ? picture->categories[category].mark :
+					       tolower(picture->categories[category].mark);
 }
 
-static uint64_t total_of(const struct picture *picture, int ink)
+static uint64_t total_of(const struct picture *picture, int category)
 {
 	uint64_t total = 0;
 
 	for (size_t i = 0; i < COUNT(picture->bands); i++)
 		for (size_t cell = 0; cell < picture->bands[i].count; cell++)
-			total += bytes_of(picture->bands[i].cells[cell], ink);
+			total += bytes_of(picture->bands[i].cells[cell], category);
 	return total;
 }
 
@@ -84,8 +90,9 @@ static void print_band(const struct picture *picture, const struct band *band)
 	for (size_t first = 0; first < band->count; first += picture->columns) {
 		printf("%10s |", size_text(first * band->cell_size).text);
 		for (size_t i = first; i < MIN(first + picture->columns, band->count); i++)
-			print_coloured(picture->inks[MAX(ink_of(band->cells[i]), 0)].terminal,
-				       (char[]){ mark_of(picture, band->cells[i]), '\0' });
+			print_coloured(
+				picture->categories[MAX(category_of(band->cells[i]), 0)].terminal,
+				(char[]){ mark_of(picture, band->cells[i]), '\0' });
 		puts("|");
 	}
 }
@@ -97,10 +104,10 @@ void picture_print(const struct picture *picture)
 		if (picture->bands[i].count)
 			print_band(picture, &picture->bands[i]);
 	putchar('\n');
-	for (const struct ink *ink = picture->inks; ink->name; ink++) {
-		printf("%10s  ", size_text(total_of(picture, ink - picture->inks)).text);
-		print_coloured(ink->terminal, (char[]){ ink->mark, '\0' });
-		printf("  %s: %s\n", ink->name, ink->meaning);
+	for (const struct category *category = picture->categories; category->name; category++) {
+		printf("%10s  ", size_text(total_of(picture, category - picture->categories)).text);
+		print_coloured(category->terminal, (char[]){ category->mark, '\0' });
+		printf("  %s: %s\n", category->name, category->meaning);
 	}
 	puts("A small letter means less than half of the cell.");
 }
@@ -133,20 +140,21 @@ static void svg_box(size_t x, size_t y, size_t width, size_t height, const char 
 	       width, height, name);
 }
 
-/* The inks are stacked from the bottom of the cell, each at least one unit high. */
+/* The categories are stacked from the bottom of the cell, each at least one unit high. */
 static void svg_cell(const struct picture *picture, const uint64_t *cell, size_t x, size_t y)
 {
 	size_t room = CELL - 1;
 
-	for (int ink = INKS_MAX - 1; ink > 0 && room; ink--) {
-		size_t height = (cell[ink] * (CELL - 1) + MAX(cell[0], 1) - 1) / MAX(cell[0], 1);
+	for (int category = CATEGORIES_MAX - 1; category > 0 && room; category--) {
+		size_t height =
+			(cell[category] * (CELL - 1) + MAX(cell[0], 1) - 1) / MAX(cell[0], 1);
 
 		room -= height = MIN(height, room);
 		if (height)
-			svg_box(x, y + room, CELL - 1, height, picture->inks[ink].name);
+			svg_box(x, y + room, CELL - 1, height, picture->categories[category].name);
 	}
 	if (room)
-		svg_box(x, y, CELL - 1, room, cell[0] ? picture->inks->name : "none");
+		svg_box(x, y, CELL - 1, room, cell[0] ? picture->categories->name : "none");
 }
 
 static size_t height_of(const struct picture *picture, const struct band *band)
@@ -161,17 +169,17 @@ void picture_print_svg(const struct picture *picture)
 	size_t width = 2 * MARGIN + LABEL + picture->columns * CELL, y = MARGIN + LEADING / 2;
 	size_t height = y + height_of(picture, &picture->bands[0]) +
 			height_of(picture, &picture->bands[1]) + LEADING / 2 + MARGIN;
-	const struct ink *ink;
+	const struct category *category;
 
-	for (ink = picture->inks; ink->name; ink++)
+	for (category = picture->categories; category->name; category++)
 		height += LEADING;
 	printf("<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%zu\" height=\"%zu\" "
 	       "font-family=\"sans-serif\" font-size=\"13\">\n<title>",
 	       width, height);
 	print_xml(picture->title);
 	puts("</title>\n<style>\n.page { fill: #ffffff }\n.none { fill: #f6f6f6 }");
-	for (ink = picture->inks; ink->name; ink++)
-		printf(".%s { fill: %s }\n", ink->name, ink->svg);
+	for (category = picture->categories; category->name; category++)
+		printf(".%s { fill: %s }\n", category->name, category->svg);
 	puts("</style>");
 	svg_box(0, 0, width, height, "page");
 	svg_text(MARGIN, y, " font-weight=\"bold\"", formatted("%s", picture->title));
@@ -190,23 +198,25 @@ void picture_print_svg(const struct picture *picture)
 				 MARGIN + LABEL + i % picture->columns * CELL, top);
 		}
 	}
-	for (ink = picture->inks, y += LEADING / 2; ink->name; ink++) {
+	for (category = picture->categories, y += LEADING / 2; category->name; category++) {
 		y += LEADING;
-		svg_box(MARGIN + LABEL, y - LEADING / 2, 11, 11, ink->name);
-		svg_text(MARGIN + LABEL + LEADING, y, "",
-			 formatted("%s %s: %s",
-				   size_text(total_of(picture, ink - picture->inks)).text,
-				   ink->name, ink->meaning));
+		svg_box(MARGIN + LABEL, y - LEADING / 2, 11, 11, category->name);
+		svg_text(
+			MARGIN + LABEL + LEADING, y, "",
+			formatted("%s %s: %s",
+				  size_text(total_of(picture, category - picture->categories)).text,
+				  category->name, category->meaning));
 	}
 	puts("</svg>");
 }
 
 json_t *picture_json(const struct picture *picture)
 {
-	json_t *totals = need(json_object()), *bands = need(json_array());
+	json_t *totals = or_die(json_object()), *bands = or_die(json_array());
 
-	for (const struct ink *ink = picture->inks; ink->name; ink++)
-		set_number(totals, ink->name, total_of(picture, ink - picture->inks));
+	for (const struct category *category = picture->categories; category->name; category++)
+		set_number(totals, category->name,
+			   total_of(picture, category - picture->categories));
 	for (size_t i = 0; i < COUNT(picture->bands); i++) {
 		const struct band *band = &picture->bands[i];
 		json_t *row;
@@ -215,7 +225,7 @@ json_t *picture_json(const struct picture *picture)
 		if (!band->count)
 			continue;
 		row = add_row(bands);
-		marks = need(calloc(band->count + 1, 1));
+		marks = or_die(calloc(band->count + 1, 1));
 		for (size_t cell = 0; cell < band->count; cell++)
 			marks[cell] = mark_of(picture, band->cells[cell]);
 		set_text(row, "name", band->name);
@@ -224,7 +234,7 @@ json_t *picture_json(const struct picture *picture)
 		set_text(row, "cells", marks);
 		free(marks);
 	}
-	return need(json_pack("{s:o, s:o}", "totals", totals, "bands", bands));
+	return or_die(json_pack("{s:o, s:o}", "totals", totals, "bands", bands));
 }
 
 void picture_free(struct picture *picture)

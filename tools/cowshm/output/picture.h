@@ -5,12 +5,12 @@
 
 #include "output/output.h"
 
-#define INKS_MAX 6
+#define CATEGORIES_MAX 6
 
-/* The first ink of a picture is its ground, and the others lie over it. */
-struct ink {
+/* The first category of a picture is its background, and the others lie over it. */
+struct category {
 	const char *name, *meaning;
-	char mark; /* a capital, but for the ground */
+	char mark; /* a capital, but for the background */
 	const char *terminal, *svg;
 };
 
@@ -19,19 +19,19 @@ struct band {
 	const char *name;
 	uint64_t size, cell_size;
 	size_t count;
-	uint64_t (*cells)[INKS_MAX]; /* bytes of each ink */
+	uint64_t (*cells)[CATEGORIES_MAX]; /* bytes of each category */
 };
 
 struct picture {
 	char *title;
-	const struct ink *inks; /* end with a zeroed one */
-	size_t columns, rows;	/* of a band, at most */
+	const struct category *categories; /* end with a zeroed one */
+	size_t columns, rows;		   /* of a band, at most */
 	struct band bands[2];
 };
 
 /* Give a band cells for @size bytes. One that never gets any is left out of the picture. */
 void band_init(const struct picture *picture, struct band *band, const char *name, uint64_t size);
-void band_paint(struct band *band, int ink, uint64_t offset, uint64_t size);
+void band_paint(struct band *band, int category, uint64_t offset, uint64_t size);
 
 void picture_print(const struct picture *picture);
 void picture_print_svg(const struct picture *picture);

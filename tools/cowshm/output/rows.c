@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* Rows of a report, as JSON objects. */
+/*
+ * Small tables. A row is a JSON object, so that --json prints it as it is, and a table for people
+ * is a list of columns that picks and formats some of its fields.
+ */
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -10,7 +13,7 @@
 
 void set_number(json_t *row, const char *key, uint64_t value)
 {
-	json_object_set_new(row, key, need(json_integer(MIN(value, INT64_MAX))));
+	json_object_set_new(row, key, or_die(json_integer(MIN(value, INT64_MAX))));
 }
 
 void set_text(json_t *row, const char *key, const char *text)
@@ -38,7 +41,7 @@ const char *text_at(const json_t *row, const char *key)
 
 json_t *add_row(json_t *rows)
 {
-	json_t *row = need(json_object());
+	json_t *row = or_die(json_object());
 
 	json_array_append_new(rows, row);
 	return row;
@@ -56,7 +59,7 @@ static int by_field(const void *left, const void *right, void *key)
 void sort_rows(json_t *rows, const char *key, bool reverse)
 {
 	size_t count = json_array_size(rows);
-	json_t **sorted = need(calloc(count + 1, sizeof(void *)));
+	json_t **sorted = or_die(calloc(count + 1, sizeof(void *)));
 
 	for (size_t i = 0; i < count; i++)
 		sorted[i] = json_incref(json_array_get(rows, i));

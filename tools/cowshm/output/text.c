@@ -14,7 +14,7 @@
 
 #define UNICODE_MAX 0x10ffff
 
-void *need(void *pointer)
+void *or_die(void *pointer)
 {
 	if (pointer)
 		return pointer;
@@ -36,7 +36,7 @@ static bool is_visible(wchar_t c)
 static char *escape(const char *text, bool (*keep)(wchar_t c))
 {
 	size_t left = strlen(text);
-	char *out = need(malloc(strlen("\\xNN") * left + 1)), *to = out;
+	char *out = or_die(malloc(strlen("\\xNN") * left + 1)), *to = out;
 
 	while (left) {
 		wchar_t c;
@@ -72,7 +72,7 @@ __attribute__((format(printf, 3, 0))) static void print_line(FILE *stream, const
 {
 	char *line, *safe;
 
-	line = need(vasprintf(&line, format, args) < 0 ? NULL : line);
+	line = or_die(vasprintf(&line, format, args) < 0 ? NULL : line);
 	safe = printable(line);
 	fprintf(stream, "%s%s\n", prefix, safe);
 	free(safe);
@@ -99,7 +99,7 @@ int complain(const char *format, ...)
 	return STATUS_FAILED;
 }
 
-int report(int error)
+int status_of(int error)
 {
 	return error ? complain("%s", cow_last_error()) : STATUS_OK;
 }
@@ -154,7 +154,7 @@ char *formatted(const char *format, ...)
 	char *text;
 
 	va_start(args, format);
-	text = need(vasprintf(&text, format, args) < 0 ? NULL : text);
+	text = or_die(vasprintf(&text, format, args) < 0 ? NULL : text);
 	va_end(args);
 	return text;
 }
@@ -189,7 +189,7 @@ struct text shape_text(const struct cow_layout *layout)
 json_t *json_text(const char *text)
 {
 	char *valid = escape(text, is_unicode);
-	json_t *json = need(json_string(valid));
+	json_t *json = or_die(json_string(valid));
 
 	free(valid);
 	return json;
@@ -197,10 +197,10 @@ json_t *json_text(const char *text)
 
 json_t *json_shape(const int64_t *shape, int ndim)
 {
-	json_t *json = need(json_array());
+	json_t *json = or_die(json_array());
 
 	for (int i = 0; i < ndim; i++)
-		json_array_append_new(json, need(json_integer(shape[i])));
+		json_array_append_new(json, or_die(json_integer(shape[i])));
 	return json;
 }
 
@@ -224,21 +224,21 @@ json_t *json_value(enum cow_dtype dtype, union cow_value value)
 
 void print_json(json_t *json)
 {
-	json_dumpf(need(json), stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII);
+	json_dumpf(or_die(json), stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII);
 	putchar('\n');
 	json_decref(json);
 }
 
 struct libscols_table *table_new(const char *const *headings)
 {
-	struct libscols_table *table = need(scols_new_table());
+	struct libscols_table *table = or_die(scols_new_table());
 
 	scols_table_enable_noencoding(table, true);
 	for (; *headings; headings++) {
 		bool right = **headings == '>';
 
-		need(scols_table_new_column(table, *headings + right, 0,
-					    right ? SCOLS_FL_RIGHT : 0));
+		or_die(scols_table_new_column(table, *headings + right, 0,
+					      right ? SCOLS_FL_RIGHT : 0));
 	}
 	scols_table_set_column_separator(table, "  ");
 	return table;
@@ -246,7 +246,7 @@ struct libscols_table *table_new(const char *const *headings)
 
 void table_add(struct libscols_table *table, const char *const *cells)
 {
-	struct libscols_line *line = need(scols_table_new_line(table, NULL));
+	struct libscols_line *line = or_die(scols_table_new_line(table, NULL));
 
 	for (size_t i = 0; i < scols_table_get_ncols(table); i++) {
 		if (cells[i])

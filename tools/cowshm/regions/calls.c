@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* What several commands do with regions. */
+/*
+ * Short sequences of library calls that several commands make: finding NAME/TENSOR, making a
+ * scratch region, and reading a figure.
+ */
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,7 +14,7 @@
 /* Both a name and a tensor's name may have slashes. The longest name that is a checkpoint wins. */
 int lookup_path(cow_region *region, const char *name, const char **tensor, cow_buf **out)
 {
-	char *prefix = need(strdup(name)), *slash;
+	char *prefix = or_die(strdup(name)), *slash;
 	int error = cow_lookup(region, name, out);
 	cow_buf *whole = NULL;
 

@@ -1,4 +1,9 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
+/*
+ * For cowshm diff: two versions of one buffer have most pages in common, and the library can list
+ * the rest. Only those are compared, and the results are merged into the one that comparing
+ * everything would give.
+ */
 #include "regions/changes.h"
 
 #include <math.h>
@@ -25,7 +30,7 @@ static bool can_skip(const struct changes *changes, const struct cow_layout *x,
 }
 
 /* Parts come in order, so of equals the one that is there already stays ahead. */
-static void rank(struct cow_comparison *whole, struct cow_mismatch pair)
+static void keep_if_among_worst(struct cow_comparison *whole, struct cow_mismatch pair)
 {
 	int at = whole->nworst;
 
@@ -69,7 +74,7 @@ int compare_versions(struct changes *changes, const struct cow_layout *x,
 		out->failures += part.failures;
 		for (int j = 0; j < part.nworst; j++) {
 			part.worst[j].index += first;
-			rank(out, part.worst[j]);
+			keep_if_among_worst(out, part.worst[j]);
 		}
 	}
 	return error;

@@ -14,7 +14,7 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
-#include "regions/look.h"
+#include "regions/inspection.h"
 
 /* Bits of an entry of pagemap. */
 #define ENTRY_EXCLUSIVE (UINT64_C(1) << 56)

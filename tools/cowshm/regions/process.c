@@ -9,7 +9,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "regions/look.h"
+#include "regions/inspection.h"
 
 static const struct stop by_signal = { "signal", "a signal", "Send it SIGCONT" };
 static const struct stop by_debugger = { "debugger", "a debugger", "Let the debugger continue" };

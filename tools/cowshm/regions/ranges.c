@@ -16,7 +16,7 @@ void ranges_add(struct ranges *ranges, uint64_t start, uint64_t end)
 	}
 	if (ranges->count == ranges->room) {
 		ranges->room = 2 * ranges->room + 16;
-		ranges->at = need(reallocarray(ranges->at, ranges->room, sizeof(*ranges->at)));
+		ranges->at = or_die(reallocarray(ranges->at, ranges->room, sizeof(*ranges->at)));
 	}
 	ranges->at[ranges->count++] = (struct range){ start, end };
 }

@@ -25,9 +25,9 @@ struct totals {
 };
 
 /* The parts of the file where a process can have pages. The rest is a hole, and often vast. */
-static struct ranges find_occupied(const struct look *look)
+static struct ranges find_occupied(const struct inspection *inspection)
 {
-	int fd = cow_region_fd(look->region);
+	int fd = cow_region_fd(inspection->region);
 	const struct cow_object *object;
 	struct ranges occupied = { 0 };
 
@@ -35,7 +35,7 @@ static struct ranges find_occupied(const struct look *look)
 				   (end = lseek(fd, start, SEEK_HOLE)) > start;)
 		ranges_add(&occupied, start, end);
 	/* Private pages can lie over a hole. */
-	for (size_t i = 0; (object = cow_survey_object(look->survey, i)); i++)
+	for (size_t i = 0; (object = cow_survey_object(inspection->survey, i)); i++)
 		if (object->size >= BLOCK || object->flags & COW_SPARSE)
 			ranges_add(&occupied, object->offset,
 				   object->offset + roundup(object->size, PAGE));
@@ -47,20 +47,21 @@ static struct ranges find_occupied(const struct look *look)
  * For each member, the buffers that it holds and that another process may use. Holders come in the
  * order of their kinds, with members first and snapshots last.
  */
-static struct ranges *find_held(const struct look *look)
+static struct ranges *find_held(const struct inspection *inspection)
 {
-	struct ranges *held = need(calloc(look->totals->members + 1, sizeof(*held)));
+	struct ranges *held = or_die(calloc(inspection->totals->members + 1, sizeof(*held)));
 	const struct cow_object *object;
 	const struct cow_holder *holder;
 
-	for (size_t i = 0; (object = cow_survey_object(look->survey, i)); i++) {
+	for (size_t i = 0; (object = cow_survey_object(inspection->survey, i)); i++) {
 		if (object->kind != COW_OBJECT_BUFFER || object->holders < 2 ||
-		    (!cow_survey_holder(look->survey, object, 1)->member &&
-		     cow_survey_holder(look->survey, object, object->holders - 1)->kind !=
+		    (!cow_survey_holder(inspection->survey, object, 1)->member &&
+		     cow_survey_holder(inspection->survey, object, object->holders - 1)->kind !=
 			     COW_HOLDER_SNAPSHOT))
 			continue;
 		for (size_t j = 0;
-		     (holder = cow_survey_holder(look->survey, object, j)) && holder->member; j++)
+		     (holder = cow_survey_holder(inspection->survey, object, j)) && holder->member;
+		     j++)
 			ranges_add(&held[holder->member->index], object->offset,
 				   object->offset + object->size);
 	}
@@ -121,15 +122,17 @@ static uint64_t distinct_private(const struct totals *totals)
 	return totals->own + MIN(MAX(inherited, totals->inherited_most), totals->inherited_sum);
 }
 
-struct sharing sharing_measure(const struct look *look)
+struct sharing sharing_measure(const struct inspection *inspection)
 {
-	struct ranges occupied = find_occupied(look), *held = find_held(look);
+	struct ranges occupied = find_occupied(inspection), *held = find_held(inspection);
 	struct sharing sharing = { 0 };
 	struct totals totals = { 0 };
 
-	sharing.processes = need(calloc(look->totals->members + 1, sizeof(*sharing.processes)));
-	for (size_t i = 0; i < look->totals->members; i++) {
-		struct pages pages = pages_read(look->region, look->processes[i].pid, &occupied);
+	sharing.processes =
+		or_die(calloc(inspection->totals->members + 1, sizeof(*sharing.processes)));
+	for (size_t i = 0; i < inspection->totals->members; i++) {
+		struct pages pages =
+			pages_read(inspection->region, inspection->processes[i].pid, &occupied);
 
 		add_private(&totals, &pages);
 		sharing.processes[i] = (struct process_sharing){

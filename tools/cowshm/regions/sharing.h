@@ -4,7 +4,7 @@
 #ifndef COWSHM_TOOL_SHARING_H
 #define COWSHM_TOOL_SHARING_H
 
-#include "regions/look.h"
+#include "regions/inspection.h"
 
 /* A figure that the kernel does not show. */
 #define UNKNOWN UINT64_MAX
@@ -16,6 +16,6 @@ struct sharing {
 	} * processes;			  /* by the member's index; the caller frees it */
 };
 
-struct sharing sharing_measure(const struct look *look);
+struct sharing sharing_measure(const struct inspection *inspection);
 
 #endif

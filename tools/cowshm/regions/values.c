@@ -1,4 +1,9 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
+/*
+ * For cowshm show: reading a tensor through cow_peek_bytes(), a piece at a time, and widening each
+ * element to a union cow_value. Nothing is held meanwhile, so any read can fail with -ESTALE
+ * because the name was published anew.
+ */
 #include "regions/values.h"
 
 #include <math.h>
@@ -178,7 +183,7 @@ int read_statistics(struct source *source, struct statistics *out)
 		repeats *= distinct.shape[axis];
 		distinct.shape[axis] = 1;
 	}
-	scan = need(calloc(1, sizeof(*scan)));
+	scan = or_die(calloc(1, sizeof(*scan)));
 	scan->source = source;
 	error = scan_piece(scan, distinct);
 	*out = scan->found;

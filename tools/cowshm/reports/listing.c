@@ -35,7 +35,7 @@ struct row {
 };
 
 struct listing {
-	const struct look *look;
+	const struct inspection *inspection;
 	struct row *rows; /* those with a name first */
 	uint32_t *order;
 	size_t count;
@@ -65,7 +65,7 @@ static const struct description *describe(struct listing *listing, const struct 
 		[COW_KIND_BUNDLE] = { "bundle", "items" },
 	};
 	static const struct description queue = { .kind = "queue" }, counts = { .kind = "counts" };
-	const struct look *look = listing->look;
+	const struct inspection *inspection = listing->inspection;
 	struct remembered *known;
 	struct description *made;
 	uint64_t hash;
@@ -74,10 +74,10 @@ static const struct description *describe(struct listing *listing, const struct 
 
 	if (row->object->kind > COW_OBJECT_SNAPSHOT)
 		return row->object->kind == COW_OBJECT_QUEUE ? &queue : &counts;
-	if (cow_survey_describe(look->survey, row->object, row->binding, &summary)) {
+	if (cow_survey_describe(inspection->survey, row->object, row->binding, &summary)) {
 		summary = (struct cow_summary){ COW_KIND_UNKNOWN };
 		/* Without a member that could have changed it since, it is damaged. */
-		if (look->totals->still && !look->totals->members)
+		if (inspection->totals->still && !inspection->totals->members)
 			listing->status = complain("%s: %s", row->name ? row->name : "a buffer",
 						   cow_last_error());
 	}
@@ -88,7 +88,7 @@ static const struct description *describe(struct listing *listing, const struct 
 	if (known && known->description && alike(&summary, &known->summary))
 		return known->description;
 	shape = summary.kind == COW_KIND_TENSOR ? shape_text(&summary.layout) : (struct text){ "" };
-	made = need(malloc(sizeof(*made) + strlen(shape.text) + 1));
+	made = or_die(malloc(sizeof(*made) + strlen(shape.text) + 1));
 	*made = (struct description){ listing->latest, kinds[summary.kind][0],
 				      cow_dtype_name(summary.layout.dtype), kinds[summary.kind][1],
 				      summary.count };
@@ -118,7 +118,7 @@ static const struct row *row_at(const struct listing *listing, size_t index)
 		__builtin_prefetch(later->binding);
 		__builtin_prefetch(later->object);
 		__builtin_prefetch(later->object + 1);
-		__builtin_prefetch(cow_survey_holder(listing->look->survey, soon->object, 0));
+		__builtin_prefetch(cow_survey_holder(listing->inspection->survey, soon->object, 0));
 	}
 	return &listing->rows[listing->order[index]];
 }
@@ -132,28 +132,29 @@ static uint64_t size_of(const struct row *row)
  * Holder *@index of a row, and step on. A name's row leaves out the names, or many names of one
  * buffer would each list all the others.
  */
-static const struct cow_holder *next_holder(const struct look *look, const struct row *row,
-					    size_t *index)
+static const struct cow_holder *next_holder(const struct inspection *inspection,
+					    const struct row *row, size_t *index)
 {
-	const struct cow_holder *holder = cow_survey_holder(look->survey, row->object, *index);
+	const struct cow_holder *holder =
+		cow_survey_holder(inspection->survey, row->object, *index);
 
 	if (holder && holder->name && row->binding) {
 		*index = row->object->holders;
-		while (!cow_survey_holder(look->survey, row->object, *index - 1)->name)
+		while (!cow_survey_holder(inspection->survey, row->object, *index - 1)->name)
 			--*index;
-		holder = cow_survey_holder(look->survey, row->object, *index);
+		holder = cow_survey_holder(inspection->survey, row->object, *index);
 	}
 	++*index;
 	return holder;
 }
 
-static void add_holder_json(struct line *line, const struct look *look,
+static void add_holder_json(struct line *line, const struct inspection *inspection,
 			    const struct cow_holder *holder)
 {
 	static const char *const kinds[] = { "process", "name", "ticket", "queue", "snapshot" };
 
 	if (holder->member) {
-		add(line, look->processes[holder->member->index].json);
+		add(line, inspection->processes[holder->member->index].json);
 		return;
 	}
 	add_string(line, "{\"kind\": ", kinds[holder->kind]);
@@ -167,7 +168,7 @@ static void add_holder_json(struct line *line, const struct look *look,
 	add(line, "}");
 }
 
-static void add_json(struct line *line, const struct look *look, const struct row *row)
+static void add_json(struct line *line, const struct inspection *inspection, const struct row *row)
 {
 	const struct description *description = row->description;
 	const struct cow_object *object = row->object;
@@ -193,14 +194,15 @@ static void add_json(struct line *line, const struct look *look, const struct ro
 	add_number(line, ", \"size\": ", MIN(size_of(row), INT64_MAX));
 	add_number(line, ", \"memory\": ", object->memory);
 	add_number(line, ", \"created\": ", object->born);
-	add_string(line, ", \"state\": ", state_name(state_of(look, object)));
+	add_string(line, ", \"state\": ", state_name(state_of(inspection, object)));
 	add(line, object->flags & COW_PINNED ? ", \"pinned\": true" : ", \"pinned\": false");
 	add(line, object->locked ? ", \"locked\": true" : ", \"locked\": false");
 	add(line, ", \"holders\": [");
-	for (size_t index = 0, shown = 0; (holder = next_holder(look, row, &index)); shown++) {
+	for (size_t index = 0, shown = 0; (holder = next_holder(inspection, row, &index));
+	     shown++) {
 		if (shown)
 			add(line, ", ");
-		add_holder_json(line, look, holder);
+		add_holder_json(line, inspection, holder);
 	}
 	add(line, "]}");
 }
@@ -213,11 +215,11 @@ static void add_name(struct line *line, const char *name, const struct cow_objec
 		add_number(line, "@", object->id);
 }
 
-static void add_holder_text(struct line *line, const struct look *look,
+static void add_holder_text(struct line *line, const struct inspection *inspection,
 			    const struct cow_holder *holder)
 {
 	if (holder->member) {
-		add(line, look->processes[holder->member->index].text);
+		add(line, inspection->processes[holder->member->index].text);
 	} else if (holder->kind == COW_HOLDER_TICKET) {
 		add_number(line, "", holder->count);
 		add(line, holder->count > 1 ? " tickets" : " ticket");
@@ -232,16 +234,17 @@ static void add_holder_text(struct line *line, const struct look *look,
 	}
 }
 
-static void add_holders_text(struct line *line, const struct look *look, const struct row *row)
+static void add_holders_text(struct line *line, const struct inspection *inspection,
+			     const struct row *row)
 {
 	const struct cow_holder *holder;
 	size_t count = 0;
 
-	for (size_t index = 0; (holder = next_holder(look, row, &index)); count++) {
+	for (size_t index = 0; (holder = next_holder(inspection, row, &index)); count++) {
 		if (count >= HOLDERS_SHOWN)
 			continue;
 		add(line, count ? ", " : "");
-		add_holder_text(line, look, holder);
+		add_holder_text(line, inspection, holder);
 	}
 	if (!count && row->binding)
 		add(line, row->object->holders > 1 ? "its names" : "its name");
@@ -279,9 +282,9 @@ static void make_cells(const struct listing *listing, const struct row *row, str
 	add(++cells, size_text(size_of(row)).text);
 	add(++cells, size_text(object->memory).text);
 	add(++cells, age_text(listing->now - object->born).text);
-	add(++cells, state_name(state_of(listing->look, object)));
+	add(++cells, state_name(state_of(listing->inspection, object)));
 	add(++cells, pinnings[!!(object->flags & COW_PINNED) + 2 * object->locked]);
-	add_holders_text(++cells, listing->look, row);
+	add_holders_text(++cells, listing->inspection, row);
 }
 
 static void print_aligned(const struct line *cells, const size_t *widths, struct line *line)
@@ -356,13 +359,13 @@ static void print_lines(const struct listing *listing, bool named, bool json)
 	for (size_t i = 0; i < listing->count; i++) {
 		const struct row *row;
 
-		if ((listing->order[i] < listing->look->totals->names) != named)
+		if ((listing->order[i] < listing->inspection->totals->names) != named)
 			continue;
 		row = row_at(listing, i);
 		line.length = 0;
 		if (json) {
 			add(&line, first ? "\n    " : ",\n    ");
-			add_json(&line, listing->look, row);
+			add_json(&line, listing->inspection, row);
 		} else {
 			add_printable(&line, row->name);
 			add(&line, "\n");
@@ -396,7 +399,7 @@ int listing_key(const char *name)
 	return -1;
 }
 
-static uint64_t key_of(const struct look *look, const struct row *row, enum key key)
+static uint64_t key_of(const struct inspection *inspection, const struct row *row, enum key key)
 {
 	const struct cow_holder *first;
 
@@ -410,11 +413,11 @@ static uint64_t key_of(const struct look *look, const struct row *row, enum key 
 	case KEY_AGE:
 		return row->object->born;
 	case KEY_STATE:
-		return state_of(look, row->object);
+		return state_of(inspection, row->object);
 	case KEY_HOLDERS:
 		return ~(uint64_t)row->object->holders;
 	default:
-		first = cow_survey_holder(look->survey, row->object, 0);
+		first = cow_survey_holder(inspection->survey, row->object, 0);
 		return first && first->member ? (uint64_t)first->member->pid : UINT64_MAX;
 	}
 }
@@ -431,42 +434,44 @@ static void gather(struct listing *listing, const struct cow_object *object,
 static void sort(struct listing *listing, enum key key, bool reverse)
 {
 	size_t count = listing->count;
-	struct rank *ranks = need(calloc(count + 1, sizeof(*ranks)));
-	const char **names = need(calloc(count + 1, sizeof(*names)));
+	struct sort_entry *entries = or_die(calloc(count + 1, sizeof(*entries)));
+	const char **names = or_die(calloc(count + 1, sizeof(*names)));
 
 	for (size_t i = 0; i < count; i++) {
-		ranks[i] = (struct rank){ key_of(listing->look, &listing->rows[i], key), i };
+		entries[i] =
+			(struct sort_entry){ key_of(listing->inspection, &listing->rows[i], key),
+					     i };
 		names[i] = listing->rows[i].name;
 	}
-	sort_ranks(ranks, count, names);
+	sort_entries(entries, count, names);
 	free(names);
-	listing->order = need(calloc(count + 1, sizeof(*listing->order)));
+	listing->order = or_die(calloc(count + 1, sizeof(*listing->order)));
 	for (size_t i = 0; i < count; i++)
-		listing->order[reverse ? count - 1 - i : i] = ranks[i].row;
-	free(ranks);
+		listing->order[reverse ? count - 1 - i : i] = entries[i].row;
+	free(entries);
 }
 
-int listing_print(const struct look *look, enum format format, int key, bool reverse)
+int listing_print(const struct inspection *inspection, enum format format, int key, bool reverse)
 {
 	/* A pipe's worth: its reader is woken for each write. */
 	static char output[64 << 10];
-	struct listing listing = { .look = look, .now = time(NULL) };
+	struct listing listing = { .inspection = inspection, .now = time(NULL) };
 	const struct cow_binding *binding;
 	const struct cow_object *object;
 
-	listing.rows =
-		need(calloc(look->totals->names + look->totals->objects + 1, sizeof(struct row)));
-	listing.remembered = need(calloc(REMEMBERED, sizeof(*listing.remembered)));
-	for (size_t i = 0; (binding = cow_survey_binding(look->survey, i)); i++)
+	listing.rows = or_die(calloc(inspection->totals->names + inspection->totals->objects + 1,
+				     sizeof(struct row)));
+	listing.remembered = or_die(calloc(REMEMBERED, sizeof(*listing.remembered)));
+	for (size_t i = 0; (binding = cow_survey_binding(inspection->survey, i)); i++)
 		gather(&listing, binding->object, binding);
-	for (size_t i = 0; (object = cow_survey_object(look->survey, i)); i++)
+	for (size_t i = 0; (object = cow_survey_object(inspection->survey, i)); i++)
 		if (!object->name && object->holders)
 			gather(&listing, object, NULL);
 	sort(&listing, key, reverse);
 	if (listing.count > TABLE_ROWS)
 		setvbuf(stdout, output, _IOFBF, sizeof(output));
 	if (format == FORMAT_JSON) {
-		json_t *lock = lock_json(look);
+		json_t *lock = lock_json(inspection);
 
 		fputs("{\n  \"names\": [", stdout);
 		print_lines(&listing, true, true);
@@ -488,21 +493,21 @@ int listing_print(const struct look *look, enum format format, int key, bool rev
 	return listing.status;
 }
 
-json_t *listing_row(const struct look *look, const struct cow_object *object,
+json_t *listing_row(const struct inspection *inspection, const struct cow_object *object,
 		    const struct cow_binding *binding, bool with_text)
 {
 	struct row row = { binding ? binding->name : NULL, object, binding };
-	struct listing listing = { .look = look };
+	struct listing listing = { .inspection = inspection };
 	struct line line = { 0 };
 	json_t *json;
 
 	row.description = describe(&listing, &row);
-	add_json(&line, look, &row);
-	json = need(json_loads(line.text, 0, NULL));
+	add_json(&line, inspection, &row);
+	json = or_die(json_loads(line.text, 0, NULL));
 	if (with_text) {
 		line.length = 0;
 		add(&line, "");
-		add_holders_text(&line, look, &row);
+		add_holders_text(&line, inspection, &row);
 		set_text(json, "holders", line.text);
 	}
 	free(line.text);

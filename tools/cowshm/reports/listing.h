@@ -3,7 +3,7 @@
 #ifndef COWSHM_TOOL_LISTING_H
 #define COWSHM_TOOL_LISTING_H
 
-#include "regions/look.h"
+#include "regions/inspection.h"
 
 enum format {
 	FORMAT_TABLE,
@@ -14,9 +14,9 @@ enum format {
 /* The index of a key of --sort, or -1 if there is none. */
 int listing_key(const char *name);
 /* Print every row. It gives a status. */
-int listing_print(const struct look *look, enum format format, int key, bool reverse);
+int listing_print(const struct inspection *inspection, enum format format, int key, bool reverse);
 /* One row as JSON, with the holders as one line too if @with_text. @binding may be NULL. */
-json_t *listing_row(const struct look *look, const struct cow_object *object,
+json_t *listing_row(const struct inspection *inspection, const struct cow_object *object,
 		    const struct cow_binding *binding, bool with_text);
 
 #endif

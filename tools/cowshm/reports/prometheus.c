@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* A region's report in Prometheus's text format. */
+/*
+ * A region's report in Prometheus's text format. Each number of the JSON is a metric, and the rows
+ * of a list are its samples, told apart by labels.
+ */
 #include <stdlib.h>
 
 #include "reports/report.h"
@@ -82,10 +85,10 @@ void print_prometheus(const json_t *report)
 	};
 	static const char *const by_process[] = { "member", "pid", "command", NULL };
 	static const char *const by_name[] = { "name", NULL };
-	json_t *whole = need(json_pack("[O]", report));
+	json_t *whole = or_die(json_pack("[O]", report));
 	json_t *lock =
-		need(json_pack("[{s:i}]", "stalled",
-			       !!json_object_get(json_object_get(report, "lock"), "stopped_by")));
+		or_die(json_pack("[{s:i}]", "stalled",
+				 !!json_object_get(json_object_get(report, "lock"), "stopped_by")));
 
 	print_family(report, whole, "", region_figures, (const char *[]){ NULL });
 	print_family(report, lock, "lock_", lock_figures, (const char *[]){ NULL });

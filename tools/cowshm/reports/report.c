@@ -1,4 +1,9 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
+/*
+ * Gathering the report on a region, or on one name in it, as a JSON object. The budget comes from
+ * the region's own counters, who holds what from the survey, and what is really in memory from the
+ * kernel (regions/sharing.c).
+ */
 #include "reports/report.h"
 
 #include <stdlib.h>
@@ -37,30 +42,33 @@ const struct figure region_figures[] = {
 };
 
 /* What one process holds. */
-struct share {
+struct holdings {
 	uint64_t buffers, held, exclusive;
 	const struct cow_object *counted;
 };
 
-/* Add @object to the shares of the processes that hold @through: itself, or a snapshot of it. */
-static size_t credit(const struct look *look, struct share *shares, const struct cow_object *object,
-		     const struct cow_object *through, struct share **last)
+/* Add @object to the holdings of the processes that hold @through: itself, or a snapshot of it. */
+static size_t add_to_holders(const struct inspection *inspection, struct holdings *by_member,
+			     const struct cow_object *object, const struct cow_object *through,
+			     struct holdings **last)
 {
 	const struct cow_holder *holder;
 	size_t holders = 0;
 
-	for (size_t i = 0; (holder = cow_survey_holder(look->survey, through, i)); i++) {
-		struct share *share = holder->member ? &shares[holder->member->index] : NULL;
+	for (size_t i = 0; (holder = cow_survey_holder(inspection->survey, through, i)); i++) {
+		struct holdings *holdings =
+			holder->member ? &by_member[holder->member->index] : NULL;
 
 		if (holder->kind == COW_HOLDER_SNAPSHOT && through == object) {
-			holders += credit(look, shares, object, holder->object, last);
-		} else if (!share) {
+			holders +=
+				add_to_holders(inspection, by_member, object, holder->object, last);
+		} else if (!holdings) {
 			holders++;
-		} else if (share->counted != object) {
-			share->counted = object;
-			share->buffers++;
-			share->held += object->memory;
-			*last = share;
+		} else if (holdings->counted != object) {
+			holdings->counted = object;
+			holdings->buffers++;
+			holdings->held += object->memory;
+			*last = holdings;
 			holders++;
 		}
 	}
@@ -77,46 +85,47 @@ static json_t *add_process(json_t *rows, const struct process *process)
 
 static void set_known(json_t *row, const char *key, uint64_t value)
 {
-	json_object_set_new(row, key, value == UNKNOWN ? json_null() : need(json_integer(value)));
+	json_object_set_new(row, key, value == UNKNOWN ? json_null() : or_die(json_integer(value)));
 }
 
-static json_t *report_processes(const struct look *look, const struct sharing *sharing)
+static json_t *report_processes(const struct inspection *inspection, const struct sharing *sharing)
 {
-	struct share *shares = need(calloc(look->totals->members + 1, sizeof(*shares)));
+	struct holdings *by_member =
+		or_die(calloc(inspection->totals->members + 1, sizeof(*by_member)));
 	const struct cow_object *object;
-	json_t *rows = need(json_array());
+	json_t *rows = or_die(json_array());
 
-	for (size_t i = 0; (object = cow_survey_object(look->survey, i)); i++) {
-		struct share *last = NULL;
+	for (size_t i = 0; (object = cow_survey_object(inspection->survey, i)); i++) {
+		struct holdings *last = NULL;
 
 		if (object->kind <= COW_OBJECT_SNAPSHOT &&
-		    credit(look, shares, object, object, &last) == 1 && last)
+		    add_to_holders(inspection, by_member, object, object, &last) == 1 && last)
 			last->exclusive += object->memory;
 	}
-	for (size_t i = 0; i < look->totals->members; i++) {
-		const struct process *process = &look->processes[i];
+	for (size_t i = 0; i < inspection->totals->members; i++) {
+		const struct process *process = &inspection->processes[i];
 		json_t *row = add_process(rows, process);
 
 		set_number(row, "joined", process->member->joined);
 		json_object_set_new(row, "has_lock", json_boolean(process->member->has_lock));
-		set_number(row, "buffers", shares[i].buffers);
-		set_number(row, "held", shares[i].held);
-		set_number(row, "exclusive", shares[i].exclusive);
+		set_number(row, "buffers", by_member[i].buffers);
+		set_number(row, "held", by_member[i].held);
+		set_number(row, "exclusive", by_member[i].exclusive);
 		set_known(row, "shared", sharing->processes[i].shared);
 		set_known(row, "private", sharing->processes[i].private);
 	}
 	sort_rows(rows, "held", false);
-	free(shares);
+	free(by_member);
 	return rows;
 }
 
 /* A queue or a set that has gone since the survey has no row. */
-static void add_queue(const struct look *look, const char *name, json_t *rows)
+static void add_queue(const struct inspection *inspection, const char *name, json_t *rows)
 {
 	struct cow_queue_info info;
 	json_t *row;
 
-	if (cow_queue_inspect(look->region, name, &info))
+	if (cow_queue_inspect(inspection->region, name, &info))
 		return;
 	row = add_row(rows);
 	set_text(row, "name", name);
@@ -156,12 +165,13 @@ static int tally_node(cow_node node, const struct cow_counts *counts, void *arg)
 	return 0;
 }
 
-static void add_counts(const struct look *look, const char *name, json_t *rows, json_t *unfinished)
+static void add_counts(const struct inspection *inspection, const char *name, json_t *rows,
+		       json_t *unfinished)
 {
 	struct tally tally = { .unfinished = unfinished };
 	json_t *row;
 
-	if (cow_pending_inspect(look->region, name, tally_node, &tally))
+	if (cow_pending_inspect(inspection->region, name, tally_node, &tally))
 		return;
 	row = add_row(rows);
 	set_text(row, "name", name);
@@ -174,7 +184,7 @@ static void add_counts(const struct look *look, const char *name, json_t *rows, 
 
 static json_t *add_list(json_t *report, const char *key)
 {
-	json_t *list = need(json_array());
+	json_t *list = or_die(json_array());
 
 	json_object_set_new(report, key, list);
 	return list;
@@ -186,29 +196,29 @@ static int add_extent(const struct cow_extent *extent, void *bytes)
 	return 0;
 }
 
-static void set_space(json_t *report, const struct look *look)
+static void set_space(json_t *report, const struct inspection *inspection)
 {
 	uint64_t bytes[COW_EXTENT_RECORDS + 1] = { 0 }, taken = number_at(report, "warm");
 	struct stat status;
 
-	cow_survey_extents(look->survey, add_extent, bytes);
+	cow_survey_extents(inspection->survey, add_extent, bytes);
 	for (size_t use = COW_EXTENT_EXCLUSIVE; use < COUNT(bytes); use++)
 		taken += bytes[use];
 	set_number(report, "shared", bytes[COW_EXTENT_SHARED]);
 	set_number(report, "spare", bytes[COW_EXTENT_SPARE]);
 	set_number(report, "fragmented",
 		   bytes[COW_EXTENT_COMMITTED] - MIN(taken, bytes[COW_EXTENT_COMMITTED]));
-	if (!fstat(cow_region_fd(look->region), &status))
+	if (!fstat(cow_region_fd(inspection->region), &status))
 		set_number(report, "resident", status.st_blocks * UINT64_C(512));
 }
 
-static void set_region(json_t *report, const struct look *look)
+static void set_region(json_t *report, const struct inspection *inspection)
 {
-	set_text(report, "region", cow_region_name(look->region));
-	json_object_set_new(report, "lock", lock_json(look));
+	set_text(report, "region", cow_region_name(inspection->region));
+	json_object_set_new(report, "lock", lock_json(inspection));
 }
 
-json_t *report_region(const struct look *look)
+json_t *report_region(const struct inspection *inspection)
 {
 	static const char *const keys[] = {
 		[COW_STAT_BUFFERS] = "buffers",
@@ -225,28 +235,28 @@ json_t *report_region(const struct look *look)
 		[COW_STAT_REPAIRS] = "repairs",
 		[COW_STAT_LARGEST_FREE] = "largest_free",
 	};
-	json_t *report = need(json_object()), *queues, *counts;
-	struct sharing sharing = sharing_measure(look);
+	json_t *report = or_die(json_object()), *queues, *counts;
+	struct sharing sharing = sharing_measure(inspection);
 	const struct cow_binding *binding;
 
-	set_region(report, look);
+	set_region(report, inspection);
 	for (const struct figure *figure = region_figures; figure->key; figure++)
 		set_number(report, figure->key, 0);
 	for (size_t which = 0; which < COUNT(keys); which++)
-		set_number(report, keys[which], region_figure(look->region, which));
-	set_space(report, look);
+		set_number(report, keys[which], region_figure(inspection->region, which));
+	set_space(report, inspection);
 	set_number(report, "saved", sharing.saved);
-	set_number(report, "clones", look->totals->clones);
-	json_object_set_new(report, "processes", report_processes(look, &sharing));
+	set_number(report, "clones", inspection->totals->clones);
+	json_object_set_new(report, "processes", report_processes(inspection, &sharing));
 	set_number(report, "private", sharing.private);
 	free(sharing.processes);
 	queues = add_list(report, "queues");
 	counts = add_list(report, "counts");
-	for (size_t i = 0; (binding = cow_survey_binding(look->survey, i)); i++) {
+	for (size_t i = 0; (binding = cow_survey_binding(inspection->survey, i)); i++) {
 		if (binding->object->kind == COW_OBJECT_QUEUE)
-			add_queue(look, binding->name, queues);
+			add_queue(inspection, binding->name, queues);
 		else if (binding->object->kind == COW_OBJECT_COUNTS)
-			add_counts(look, binding->name, counts, NULL);
+			add_counts(inspection, binding->name, counts, NULL);
 	}
 	sort_rows(queues, "name", false);
 	sort_rows(counts, "name", false);
@@ -260,12 +270,12 @@ static int add_change(size_t offset, size_t size, void *total)
 	return 0;
 }
 
-static void add_version(const struct look *look, const struct cow_object *object, bool for_people,
-			json_t *rows)
+static void add_version(const struct inspection *inspection, const struct cow_object *object,
+			bool for_people, json_t *rows)
 {
-	json_t *row = listing_row(look, object, NULL, for_people);
+	json_t *row = listing_row(inspection, object, NULL, for_people);
 	uint64_t changed = 0;
-	bool known = !cow_survey_changes(look->survey, object, add_change, &changed);
+	bool known = !cow_survey_changes(inspection->survey, object, add_change, &changed);
 
 	set_known(row, "changed", known ? changed : UNKNOWN);
 	json_array_append_new(rows, row);
@@ -288,50 +298,52 @@ static int add_if_related(const struct cow_extent *extent, void *arg)
 }
 
 /* The base and all its snapshots, and the processes that hold any of them. */
-static void add_family(const struct look *look, const struct cow_object *object, bool for_people,
-		       json_t *report)
+static void add_family(const struct inspection *inspection, const struct cow_object *object,
+		       bool for_people, json_t *report)
 {
-	struct share *shares = need(calloc(look->totals->members + 1, sizeof(*shares))), *last;
+	struct holdings *by_member =
+				or_die(calloc(inspection->totals->members + 1, sizeof(*by_member))),
+			*last;
 	const struct cow_object *base = object->base ? object->base : object;
 	json_t *versions = add_list(report, "versions"), *processes = add_list(report, "processes");
 	struct family family = { base };
 	const struct cow_holder *holder;
 
-	cow_survey_extents(look->survey, add_if_related, &family);
+	cow_survey_extents(inspection->survey, add_if_related, &family);
 	ranges_merge(&family.ranges);
-	add_version(look, base, for_people, versions);
-	for (size_t i = 0; (holder = cow_survey_holder(look->survey, base, i)); i++)
+	add_version(inspection, base, for_people, versions);
+	for (size_t i = 0; (holder = cow_survey_holder(inspection->survey, base, i)); i++)
 		if (holder->kind == COW_HOLDER_SNAPSHOT)
-			add_version(look, holder->object, for_people, versions);
-	credit(look, shares, base, base, &last);
-	for (size_t i = 0; i < look->totals->members; i++) {
-		const struct process *process = &look->processes[i];
+			add_version(inspection, holder->object, for_people, versions);
+	add_to_holders(inspection, by_member, base, base, &last);
+	for (size_t i = 0; i < inspection->totals->members; i++) {
+		const struct process *process = &inspection->processes[i];
 		struct pages pages;
 
-		if (!shares[i].buffers)
+		if (!by_member[i].buffers)
 			continue;
-		pages = pages_read(look->region, process->pid, &family.ranges);
+		pages = pages_read(inspection->region, process->pid, &family.ranges);
 		set_known(add_process(processes, process), "private",
 			  pages.has_ranges ? ranges_size(&pages.written) : UNKNOWN);
 		pages_free(&pages);
 	}
 	free(family.ranges.at);
-	free(shares);
+	free(by_member);
 }
 
-json_t *report_object(const struct look *look, const struct cow_object *object,
+json_t *report_object(const struct inspection *inspection, const struct cow_object *object,
 		      const struct cow_binding *binding, bool for_people)
 {
-	json_t *report = listing_row(look, object, binding, for_people), *counts;
+	json_t *report = listing_row(inspection, object, binding, for_people), *counts;
 
-	set_region(report, look);
+	set_region(report, inspection);
 	if (object->kind <= COW_OBJECT_SNAPSHOT) {
-		add_family(look, object, for_people, report);
+		add_family(inspection, object, for_people, report);
 	} else if (object->name && object->kind == COW_OBJECT_QUEUE) {
-		add_queue(look, object->name, add_list(report, "queues"));
+		add_queue(inspection, object->name, add_list(report, "queues"));
 	} else if (object->name) {
 		counts = add_list(report, "counts");
-		add_counts(look, object->name, counts, add_list(report, "unfinished"));
+		add_counts(inspection, object->name, counts, add_list(report, "unfinished"));
 	}
 	return report;
 }

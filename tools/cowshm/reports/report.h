@@ -5,7 +5,7 @@
 #ifndef COWSHM_TOOL_REPORT_H
 #define COWSHM_TOOL_REPORT_H
 
-#include "regions/look.h"
+#include "regions/inspection.h"
 
 /* A number in a report. Lists of these end with a zeroed one. */
 struct figure {
@@ -17,9 +17,9 @@ struct figure {
 
 extern const struct figure region_figures[];
 
-json_t *report_region(const struct look *look);
+json_t *report_region(const struct inspection *inspection);
 /* With @for_people, holders are lines of text. @binding may be NULL. */
-json_t *report_object(const struct look *look, const struct cow_object *object,
+json_t *report_object(const struct inspection *inspection, const struct cow_object *object,
 		      const struct cow_binding *binding, bool for_people);
 
 /* tables.c */

@@ -1,7 +1,10 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* One look at a region from outside, which the commands that only report share. */
-#ifndef COWSHM_TOOL_LOOK_H
-#define COWSHM_TOOL_LOOK_H
+/*
+ * An inspection is one view of a region from outside: the library's survey of who holds what, and
+ * what /proc says of each member. The commands that only report start from one.
+ */
+#ifndef COWSHM_TOOL_INSPECTION_H
+#define COWSHM_TOOL_INSPECTION_H
 
 #include "regions/calls.h"
 
@@ -19,7 +22,7 @@ struct process {
 	char *text, *json;	 /* as a holder */
 };
 
-struct look {
+struct inspection {
 	cow_region *region;
 	cow_survey *survey;
 	const struct cow_survey_info *totals;
@@ -27,27 +30,27 @@ struct look {
 	const struct process *locker; /* the one inside the region's lock, or NULL */
 };
 
-/* look.c: those that return int give a status, and have complained. */
+/* inspection.c: those that return int give a status, and have complained. */
 
-/* Close the look also if this fails. */
-int look_open(struct look *look, const char *name);
+/* Close the inspection also if this fails. */
+int inspection_open(struct inspection *inspection, const char *name);
 /*
- * A look that is good only for lock_json() and lock_warning(), and costs nothing while the lock is
+ * One that is good only for lock_json() and lock_warning(), and costs nothing while the lock is
  * free. It takes over @region, which is open for inspection.
  */
-int look_at_lock(struct look *look, cow_region *region);
-void look_close(struct look *look);
+int inspection_of_lock(struct inspection *inspection, cow_region *region);
+void inspection_close(struct inspection *inspection);
 /* Find NAME, or else @ID. *@binding is NULL for the latter. */
-int look_find(const struct look *look, const char *name, const struct cow_object **object,
-	      const struct cow_binding **binding);
+int inspection_find(const struct inspection *inspection, const char *name,
+		    const struct cow_object **object, const struct cow_binding **binding);
 /* Complain if the survey had to leave anything out. */
-int look_damage(const struct look *look);
+int complain_of_damage(const struct inspection *inspection);
 
 json_t *process_json(const struct process *process);
 /* The process inside the region's lock as JSON, or null. */
-json_t *lock_json(const struct look *look);
+json_t *lock_json(const struct inspection *inspection);
 /* A line, to free, if the process inside the lock is stopped or out of sight. Else NULL. */
-char *lock_warning(const struct look *look);
+char *lock_warning(const struct inspection *inspection);
 
 enum state {
 	STATE_ABANDONED,
@@ -58,7 +61,7 @@ enum state {
 	STATE_WRITE_THROUGH,
 };
 
-enum state state_of(const struct look *look, const struct cow_object *object);
+enum state state_of(const struct inspection *inspection, const struct cow_object *object);
 const char *state_name(enum state state);
 
 /* process.c */

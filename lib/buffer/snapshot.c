@@ -75,13 +75,13 @@ static void compare_pair(struct job *job, struct pair pair, struct pair next)
 }
 
 /* Clear the bits of unchanged pages in some words of the bitmap, which no other thread has. */
-static void compare_words(void *arg, int seat, int64_t first, int64_t end)
+static void compare_words(void *arg, int thread, int64_t first, int64_t end)
 {
 	struct job *job = arg;
 	size_t limit = MIN((size_t)end * 64, job->pages);
 	struct pair waiting = { 0 };
 
-	(void)seat;
+	(void)thread;
 	for (size_t from, to = first * 64; cw_bits_next_run(job->changed, limit, &from, &to);) {
 		for (size_t page = from; page < to;) {
 			size_t size = (to - page) * CW_PAGE;
@@ -100,7 +100,7 @@ static void compare_words(void *arg, int seat, int64_t first, int64_t end)
 static void keep_changed_only(struct job *job)
 {
 	cw_pool_run(compare_words, job, cw_div_up(job->pages, 64),
-		    cw_pool_seats(cw_bits_count(job->changed, job->pages) * CW_PAGE));
+		    cw_pool_threads(cw_bits_count(job->changed, job->pages) * CW_PAGE));
 }
 
 static void emit(struct job *job, size_t from, size_t to, uint32_t chunk, size_t chunk_page)

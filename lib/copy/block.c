@@ -1,9 +1,18 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
+/*
+ * Finding a block of a plan (plan.h) by its number, and listing the cache lines that it will need.
+ *
+ * The list is made while the block before is still to be done. The kernels that write that block
+ * work through the list at an even pace, so that memory is read and written at the same time. An
+ * entry is either four prefetches, or four lines to copy into a compact buffer, for rows that would
+ * push each other out of the cache. A list that is cut short costs only speed, but a gather's has
+ * to be whole, which the plan ensures.
+ */
 #include "copy/block.h"
 
 #include <stdlib.h>
 
-#define BOX_DIMS 4
+#define GRID_DIMS 4
 
 struct extent {
 	int64_t n, step;
@@ -40,9 +49,10 @@ void cw_block_locate(struct cw_block *block, const struct cw_plan *plan, int64_t
 	block->index = plan->first_index + outer.at[CW_INDEX] + block->x.at[CW_INDEX];
 }
 
-static inline void want_range(struct cw_flow *flow, uintptr_t at, int64_t bytes)
+static inline void list_range(struct cw_lookahead *lookahead, uintptr_t at, int64_t bytes)
 {
-	struct cw_fetch *to = flow->ahead + flow->count, *end = flow->ahead + CW_FETCHES;
+	struct cw_fetch *to = lookahead->ahead + lookahead->count,
+			*end = lookahead->ahead + CW_FETCHES;
 	uintptr_t line = at & -CW_LINE, last = (at + bytes - 1) & -CW_LINE;
 
 	for (; line + CW_BURST <= last && to < end; line += CW_BURST)
@@ -50,37 +60,37 @@ static inline void want_range(struct cw_flow *flow, uintptr_t at, int64_t bytes)
 	/* Steps of 16, 32, 48 or 64 bytes reach one to four lines. */
 	if (to < end)
 		*to++ = (struct cw_fetch){ line, (int64_t)(last - line) / 4 + 16 };
-	flow->count = to - flow->ahead;
+	lookahead->count = to - lookahead->ahead;
 }
 
-/* A box of ranges of @bytes each. Those that lie less than a line apart count as one. */
-static void want_box(struct cw_flow *flow, const char *origin, int64_t bytes,
-		     struct extent box[BOX_DIMS])
+/* A grid of ranges of @bytes each. Those that lie less than a line apart count as one. */
+static void list_grid(struct cw_lookahead *lookahead, const char *origin, int64_t bytes,
+		      struct extent grid[GRID_DIMS])
 {
 	uintptr_t at = (uintptr_t)origin;
 
 	for (int pass = 0; pass < 2; pass++) {
-		for (int k = 0; k < BOX_DIMS; k++) {
-			int64_t step = labs(box[k].step), span = (box[k].n - 1) * step;
+		for (int k = 0; k < GRID_DIMS; k++) {
+			int64_t step = labs(grid[k].step), span = (grid[k].n - 1) * step;
 
 			if (step < bytes + CW_LINE) {
-				at -= box[k].step < 0 ? span : 0;
+				at -= grid[k].step < 0 ? span : 0;
 				bytes += span;
-				box[k].n = 1;
+				grid[k].n = 1;
 			}
 		}
 	}
-	for (int64_t l = 0; l < box[3].n; l++)
-		for (int64_t k = 0; k < box[2].n && flow->count < CW_FETCHES; k++)
-			for (int64_t j = 0; j < box[1].n; j++)
-				for (int64_t i = 0; i < box[0].n; i++)
-					want_range(flow,
-						   at + l * box[3].step + k * box[2].step +
-							   j * box[1].step + i * box[0].step,
+	for (int64_t l = 0; l < grid[3].n; l++)
+		for (int64_t k = 0; k < grid[2].n && lookahead->count < CW_FETCHES; k++)
+			for (int64_t j = 0; j < grid[1].n; j++)
+				for (int64_t i = 0; i < grid[0].n; i++)
+					list_range(lookahead,
+						   at + l * grid[3].step + k * grid[2].step +
+							   j * grid[1].step + i * grid[0].step,
 						   bytes);
 }
 
-static void want_source(struct cw_flow *flow, const struct cw_plan *plan,
+static void list_source(struct cw_lookahead *lookahead, const struct cw_plan *plan,
 			const struct cw_block *block)
 {
 	const struct cw_axis *axis = plan->x.axis;
@@ -98,16 +108,16 @@ static void want_source(struct cw_flow *flow, const struct cw_plan *plan,
 		if (runs > 1)
 			cw_seek(&x, &plan->x, block->x0 + block->nx - left);
 		for (int part = 0; part < plan->parts; part++)
-			want_box(flow, at + plan->part_offset[part], plan->part_bytes,
-				 (struct extent[]){ { block->ny, plan->y.axis->step[CW_SRC] },
-						    { run, axis[0].step[CW_SRC] },
-						    { runs, axis[1].step[CW_SRC] },
-						    { block->nz, plan->z.axis->step[CW_SRC] } });
+			list_grid(lookahead, at + plan->part_offset[part], plan->part_bytes,
+				  (struct extent[]){ { block->ny, plan->y.axis->step[CW_SRC] },
+						     { run, axis[0].step[CW_SRC] },
+						     { runs, axis[1].step[CW_SRC] },
+						     { block->nz, plan->z.axis->step[CW_SRC] } });
 	}
 }
 
 /* A streamed run needs only the lines at its ends, and those only if it shares them. */
-static void want_ends(struct cw_flow *flow, const struct cw_plan *plan,
+static void list_ends(struct cw_lookahead *lookahead, const struct cw_plan *plan,
 		      const struct cw_block *block, const char *row, int64_t rows)
 {
 	int64_t pitch = plan->y.axis->step[CW_DST], bytes = block->nx * plan->unit[CW_DST];
@@ -116,9 +126,9 @@ static void want_ends(struct cw_flow *flow, const struct cw_plan *plan,
 		uintptr_t at = (uintptr_t)row + i * pitch;
 
 		if (!block->x0 && at % CW_LINE)
-			want_range(flow, at, 1);
+			list_range(lookahead, at, 1);
 		if (block->x0 + block->nx == plan->x.n && (at + bytes) % CW_LINE)
-			want_range(flow, at + bytes, 1);
+			list_range(lookahead, at + bytes, 1);
 	}
 }
 
@@ -129,7 +139,7 @@ static bool needs_destination(const struct cw_plan *plan, const struct cw_block 
 	return !plan->long_writes || (plan->stream && has_ends);
 }
 
-static void want_destination(struct cw_flow *flow, const struct cw_plan *plan,
+static void list_destination(struct cw_lookahead *lookahead, const struct cw_plan *plan,
 			     const struct cw_block *block)
 {
 	struct cw_cursor y = block->y;
@@ -141,23 +151,23 @@ static void want_destination(struct cw_flow *flow, const struct cw_plan *plan,
 
 		run = cw_advance(&y, &plan->y, left);
 		if (!plan->stream)
-			want_box(flow, at, plan->unit[CW_DST],
-				 (struct extent[]){ { block->nx, plan->x.axis->step[CW_DST] },
-						    { run, plan->y.axis->step[CW_DST] },
-						    { block->nz, plan->z.axis->step[CW_DST] },
-						    { 1, 0 } });
+			list_grid(lookahead, at, plan->unit[CW_DST],
+				  (struct extent[]){ { block->nx, plan->x.axis->step[CW_DST] },
+						     { run, plan->y.axis->step[CW_DST] },
+						     { block->nz, plan->z.axis->step[CW_DST] },
+						     { 1, 0 } });
 		for (int64_t z = 0; plan->stream && z < block->nz; z++)
-			want_ends(flow, plan, block, at + z * plan->z.axis->step[CW_DST], run);
+			list_ends(lookahead, plan, block, at + z * plan->z.axis->step[CW_DST], run);
 	}
 }
 
 /* From the block's first row. */
-static void list_gather(struct cw_flow *flow, const struct cw_plan *plan,
+static void list_gather(struct cw_lookahead *lookahead, const struct cw_plan *plan,
 			const struct cw_block *block)
 {
 	const int64_t last = block->ny * plan->unit[CW_SRC] - CW_BURST,
 		      step = plan->x.axis->step[CW_SRC];
-	struct cw_fetch *to = flow->ahead;
+	struct cw_fetch *to = lookahead->ahead;
 	struct cw_cursor x = block->x;
 
 	for (int64_t row = 0; row < block->nx;) {
@@ -170,69 +180,73 @@ static void list_gather(struct cw_flow *flow, const struct cw_plan *plan,
 					at + MIN(i, last), row * plan->gather_pitch + MIN(i, last)
 				};
 	}
-	flow->count = to - flow->ahead;
+	lookahead->count = to - lookahead->ahead;
 	for (int i = 0; i < CW_GATHER_LEAD; i++)
 		to[i] = to[-1];
 }
 
 /* Likewise, and a line of every row at a time: that keeps more of memory's banks busy. */
-static void list_columns(struct cw_flow *flow, const struct cw_plan *plan,
+static void list_columns(struct cw_lookahead *lookahead, const struct cw_plan *plan,
 			 const struct cw_block *block)
 {
 	const int64_t last = block->ny * plan->unit[CW_SRC] - 1, step = plan->x.axis->step[CW_SRC];
 
-	flow->count = 0;
+	lookahead->count = 0;
 	for (int64_t i = 0; i < last + CW_LINE; i += CW_LINE)
-		for (int64_t row = 0; row < block->nx && flow->count < CW_FETCHES; row += 4)
-			flow->ahead[flow->count++] =
+		for (int64_t row = 0; row < block->nx && lookahead->count < CW_FETCHES; row += 4)
+			lookahead->ahead[lookahead->count++] =
 				(struct cw_fetch){ row * step + MIN(i, last), step };
 }
 
 /* Rounded up, so that the last fetch falls due, and no more. */
-static void set_pace(struct cw_flow *flow, const char *origin, char *gather, int64_t bytes)
+static void set_pace(struct cw_lookahead *lookahead, const char *origin, char *gather,
+		     int64_t bytes)
 {
-	flow->pacer = (struct cw_pacer){ flow->ahead, (uintptr_t)origin,
-					 0,	      ((flow->count << 32) + bytes - 1) / bytes,
-					 gather,      flow->way == CW_GATHER_PAST };
+	lookahead->pacer = (struct cw_pacer){ lookahead->ahead,
+					      (uintptr_t)origin,
+					      0,
+					      ((lookahead->count << 32) + bytes - 1) / bytes,
+					      gather,
+					      lookahead->mode == CW_GATHER_NONTEMPORAL };
 }
 
-static void want_nothing(struct cw_flow *flow)
+static void clear_list(struct cw_lookahead *lookahead)
 {
-	flow->count = flow->listed_nx = 0;
+	lookahead->count = lookahead->listed_nx = 0;
 }
 
-void cw_block_fetch(struct cw_block *block, const struct cw_plan *plan, struct cw_flow *flow,
-		    char *room, int64_t bytes)
+void cw_block_fetch(struct cw_block *block, const struct cw_plan *plan,
+		    struct cw_lookahead *lookahead, char *gather_buffer, int64_t bytes)
 {
 	int64_t run = block ? block->ny * plan->unit[CW_SRC] : 0;
 	bool even = block && block->x.i[0] + block->nx <= plan->x.axis->n;
-	bool gathers = plan->gather_pitch && run >= CW_BURST && flow->way != CW_PREFETCH;
+	bool gathers = plan->gather_pitch && run >= CW_BURST && lookahead->mode != CW_PREFETCH;
 	bool columns = even && plan->tile && plan->long_writes && block->nz == 1 &&
 		       run >= 2 * CW_BURST && labs(plan->x.axis->step[CW_SRC]) > run + CW_LINE;
 	const char *origin;
 
 	if (!gathers && !columns) {
-		want_nothing(flow);
+		clear_list(lookahead);
 		if (block) {
-			want_source(flow, plan, block);
-			want_destination(flow, plan, block);
+			list_source(lookahead, plan, block);
+			list_destination(lookahead, plan, block);
 		}
-		set_pace(flow, NULL, NULL, bytes);
+		set_pace(lookahead, NULL, NULL, bytes);
 		return;
 	}
 	if (needs_destination(plan, block)) {
-		want_nothing(flow);
-		want_destination(flow, plan, block);
-		set_pace(flow, NULL, NULL, 1);
-		plan->kernels->pull(&flow->pacer, 1);
+		clear_list(lookahead);
+		list_destination(lookahead, plan, block);
+		set_pace(lookahead, NULL, NULL, 1);
+		plan->kernels->fetch_due(&lookahead->pacer, 1);
 	}
-	if (!even || flow->listed_nx != block->nx || flow->listed_ny != block->ny)
-		(gathers ? list_gather : list_columns)(flow, plan, block);
-	flow->listed_nx = even ? block->nx : 0;
-	flow->listed_ny = block->ny;
+	if (!even || lookahead->listed_nx != block->nx || lookahead->listed_ny != block->ny)
+		(gathers ? list_gather : list_columns)(lookahead, plan, block);
+	lookahead->listed_nx = even ? block->nx : 0;
+	lookahead->listed_ny = block->ny;
 	origin = block->src + block->x.at[CW_SRC];
-	block->gathered = gathers ? room : NULL;
-	set_pace(flow, origin, gathers ? room : NULL, bytes);
+	block->gathered = gathers ? gather_buffer : NULL;
+	set_pace(lookahead, origin, gathers ? gather_buffer : NULL, bytes);
 	for (int i = 0; gathers && i < CW_GATHER_LEAD; i++)
-		cw_prefetch_four((uintptr_t)origin + flow->ahead[i].at, CW_LINE);
+		cw_prefetch_four((uintptr_t)origin + lookahead->ahead[i].at, CW_LINE);
 }

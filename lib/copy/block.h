@@ -55,13 +55,14 @@ void cw_block_locate(struct cw_block *block, const struct cw_plan *plan, int64_t
 
 /*
  * Arrange for @block, if there is one, to be fetched while @bytes are written. If the plan gathers,
- * it may be copied to @room.
+ * it may be copied to @gather_buffer.
  */
-void cw_block_fetch(struct cw_block *block, const struct cw_plan *plan, struct cw_flow *flow,
-		    char *room, int64_t bytes);
+void cw_block_fetch(struct cw_block *block, const struct cw_plan *plan,
+		    struct cw_lookahead *lookahead, char *gather_buffer, int64_t bytes);
 
-/* trial.c: these set @flow->way. Count each block of a plan that may gather, once it is done. */
-void cw_trial_begin(struct cw_flow *flow);
-void cw_trial_count(struct cw_flow *flow, int64_t bytes);
+/* trial.c: these set @lookahead->mode. Count each block of a plan that may gather, once it is done.
+ */
+void cw_trial_begin(struct cw_lookahead *lookahead);
+void cw_trial_count(struct cw_lookahead *lookahead, int64_t bytes);
 
 #endif

@@ -1,8 +1,12 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /*
- * Comparison within a tolerance, as three sieves. A quick test in the data's own width skips what
- * surely passes. The rest is judged exactly, as vectors of doubles. Only a pair that may be among
+ * Comparison within a tolerance, in three steps. A quick test in the data's own width skips what
+ * surely passes. The rest is compared exactly, as vectors of doubles. Only a pair that may be among
  * the worst is looked at on its own.
+ *
+ * The operands are walked by the same plan as a copy, with the first as its destination. Each
+ * thread keeps its own count and worst pairs. Ties go to the lower index, so the merged result does
+ * not depend on how the work was split.
  */
 #include <stdlib.h>
 
@@ -11,12 +15,12 @@
 #include "copy/pool.h"
 #include "os/error.h"
 
-/* Elements that are judged exactly before the quick test gets another try. */
+/* Elements that are compared exactly before the quick test gets another try. */
 #define BATCH 256
 
 /* One thread's findings, on cache lines of their own. */
 struct tally {
-	_Alignas(CW_LINE) struct cw_verdict verdict;
+	_Alignas(CW_LINE) struct cw_exact_test test;
 	int nworst;
 	struct cow_mismatch worst[COW_COMPARE_WORST];
 };
@@ -48,8 +52,8 @@ static int64_t rank_of(double error)
 	return isnan(error) ? INT64_MAX : bits;
 }
 
-static void judge_singly(const struct comparison *how, struct tally *tally, const char *a,
-			 const char *b, int64_t count, int64_t place)
+static void compare_singly(const struct comparison *how, struct tally *tally, const char *a,
+			   const char *b, int64_t count, int64_t place)
 {
 	int64_t elem = how->layout->elem[0];
 
@@ -57,22 +61,22 @@ static void judge_singly(const struct comparison *how, struct tally *tally, cons
 		struct cow_mismatch pair = { .a = cw_value_at(a + i * elem, how->dtype),
 					     .b = cw_value_at(b + i * elem, how->dtype) };
 
-		if (!cw_pair_fails(&pair.a, &pair.b, how->dtype, tally->verdict.tolerance,
-				   how->flags, &pair.error))
+		if (!cw_pair_fails(&pair.a, &pair.b, how->dtype, tally->test.tolerance, how->flags,
+				   &pair.error))
 			continue;
-		tally->verdict.failures++;
-		if (rank_of(pair.error) <= tally->verdict.bar)
+		tally->test.failures++;
+		if (rank_of(pair.error) <= tally->test.threshold)
 			continue;
 		pair.index = index_of(how->layout, place + i);
 		cw_keep_worst(tally->worst, &tally->nworst, &pair);
 		if (tally->nworst == COW_COMPARE_WORST)
-			tally->verdict.bar =
+			tally->test.threshold =
 				rank_of(tally->worst[COW_COMPARE_WORST - 1].error) - !how->in_order;
 	}
 }
 
-static void judge_batch(const struct comparison *how, struct tally *tally, const char *a,
-			const char *b, int64_t count, int64_t place)
+static void compare_batch(const struct comparison *how, struct tally *tally, const char *a,
+			  const char *b, int64_t count, int64_t place)
 {
 	const struct cw_conversion widen = { COW_FLOAT64, how->dtype, 1 };
 	int64_t elem = how->layout->elem[0];
@@ -80,51 +84,52 @@ static void judge_batch(const struct comparison *how, struct tally *tally, const
 
 	/* A double cannot stand for a 64-bit integer or a complex number. */
 	if (elem >= 8 && how->dtype != COW_FLOAT64) {
-		judge_singly(how, tally, a, b, count, place);
+		compare_singly(how, tally, a, b, count, place);
 		return;
 	}
 	how->kernels->convert((char *)x, a, count, &widen);
 	how->kernels->convert((char *)y, b, count, &widen);
 	for (int64_t done = 0, n; done < count; done += n) {
-		done += how->kernels->judge(x + done, y + done, count - done, &tally->verdict);
+		done += how->kernels->count_failures(x + done, y + done, count - done,
+						     &tally->test);
 		n = MIN(how->kernels->vector / 8, count - done);
-		judge_singly(how, tally, a + done * elem, b + done * elem, n, place + done);
+		compare_singly(how, tally, a + done * elem, b + done * elem, n, place + done);
 	}
 }
 
-static void compare_run(void *arg, int seat, const char *a, const char *b, int64_t count,
+static void compare_run(void *arg, int thread, const char *a, const char *b, int64_t count,
 			int64_t place)
 {
 	const struct comparison *how = arg;
-	struct tally *tally = &how->tallies[seat];
+	struct tally *tally = &how->tallies[thread];
 	int shift = __builtin_ctzll(how->layout->elem[0]);
 
 	for (int64_t done = 0, n; done < count; done += n) {
-		done += how->kernels->screen(a + (done << shift), b + (done << shift),
-					     (count - done) << shift, how->dtype,
-					     tally->verdict.tolerance) >>
+		done += how->kernels->skip_passing(a + (done << shift), b + (done << shift),
+						   (count - done) << shift, how->dtype,
+						   tally->test.tolerance) >>
 			shift;
 		n = MIN(BATCH, count - done);
 		if (n)
-			judge_batch(how, tally, a + (done << shift), b + (done << shift), n,
-				    place + done);
+			compare_batch(how, tally, a + (done << shift), b + (done << shift), n,
+				      place + done);
 	}
 }
 
 static void compare(const struct cw_layout *layout, unsigned flags, struct cow_comparison *out)
 {
 	struct comparison how = { cw_tuning()->kernels, layout, out->dtype, flags };
-	int seats = cw_pool_seats(cw_layout_bytes(layout));
+	int threads = cw_pool_threads(cw_layout_bytes(layout));
 	struct tally alone,
-		*many = seats > 1 ? aligned_alloc(CW_LINE, seats * sizeof(*many)) : NULL;
+		*many = threads > 1 ? aligned_alloc(CW_LINE, threads * sizeof(*many)) : NULL;
 	struct cw_layout places = *layout;
 	int64_t step = 1;
 
-	seats = many ? seats : 1;
+	threads = many ? threads : 1;
 	how.tallies = many ? many : &alone;
-	for (int i = 0; i < seats; i++) {
-		how.tallies[i].verdict =
-			(struct cw_verdict){ out->tolerance, flags & COW_NAN_EQUAL, -1 };
+	for (int i = 0; i < threads; i++) {
+		how.tallies[i].test =
+			(struct cw_exact_test){ out->tolerance, flags & COW_NAN_EQUAL, -1 };
 		how.tallies[i].nworst = 0;
 	}
 	/* Counting in memory order lets axes merge that the row-major index would keep apart. */
@@ -134,9 +139,9 @@ static void compare(const struct cw_layout *layout, unsigned flags, struct cow_c
 	cw_layout_merge(&places);
 	how.in_order = layout->ndim == 1 && layout->axis[0].step[CW_INDEX] > 0;
 
-	cw_run(&places, &(struct cw_action){ .sink = compare_run, .arg = &how }, seats);
-	for (int i = 0; i < seats; i++) {
-		out->failures += how.tallies[i].verdict.failures;
+	cw_run(&places, &(struct cw_action){ .sink = compare_run, .arg = &how }, threads);
+	for (int i = 0; i < threads; i++) {
+		out->failures += how.tallies[i].test.failures;
 		for (int k = 0; k < how.tallies[i].nworst; k++)
 			cw_keep_worst(out->worst, &out->nworst, &how.tallies[i].worst[k]);
 	}

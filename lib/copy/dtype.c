@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* The name and the size of each element type. */
 #include <cowshm/dtype.h>
 #include <string.h>
 

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* Copying so few units that the order does not matter, only the length of the inner loops. */
+/*
+ * Strided copies that are too small to pay for a plan. All of the data is in the cache, so the
+ * order of access does not matter, and the axes are only arranged to make the inner loops long.
+ */
 #include <string.h>
 
 #include "copy/plan.h"

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* Copying and comparing adjacent bytes. */
+/*
+ * Copying and comparing adjacent bytes. A small copy is memcpy(). A large one is divided by pages
+ * among the pool's threads, and bypasses the cache if it would not fit.
+ */
 #include <string.h>
 
 #include "copy/copy.h"
@@ -19,12 +22,12 @@ static size_t page_start(const struct flat *flat, int64_t page)
 	return page ? MIN(page * CW_PAGE - (uintptr_t)flat->dst % CW_PAGE, flat->size) : 0;
 }
 
-static void copy_pages(void *arg, int seat, int64_t first, int64_t end)
+static void copy_pages(void *arg, int thread, int64_t first, int64_t end)
 {
 	const struct flat *flat = arg;
 	size_t from = page_start(flat, first), size = page_start(flat, end) - from;
 
-	(void)seat;
+	(void)thread;
 	if (flat->stream)
 		cw_tuning()->kernels->stream_flat(flat->dst + from, flat->src + from, size);
 	else
@@ -35,12 +38,13 @@ static void copy_large(void *dst, const void *src, size_t size, bool stream)
 {
 	struct flat flat = { dst, src, size, stream };
 
-	cw_pool_run(copy_pages, &flat, (int64_t)(size / CW_PAGE) + 2, cw_pool_seats((int64_t)size));
+	cw_pool_run(copy_pages, &flat, (int64_t)(size / CW_PAGE) + 2,
+		    cw_pool_threads((int64_t)size));
 }
 
 void cw_copy(void *dst, const void *src, size_t size)
 {
-	if ((int64_t)size < cw_tuned.flow_from)
+	if ((int64_t)size < cw_tuned.lookahead_from)
 		memcpy(dst, src, size);
 	else
 		copy_large(dst, src, size, (int64_t)size >= cw_tuning()->stream_from);

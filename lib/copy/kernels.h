@@ -1,5 +1,9 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* The inner loops, of which each instruction set has its own build, and the choice among them. */
+/*
+ * The kernels: the inner loops of copying, converting and comparing. simd/ builds them once for
+ * each instruction set, and tuning.c picks one table of them. The words unit, block, strip and
+ * stage are explained in plan.h.
+ */
 #ifndef CW_COPY_KERNELS_H
 #define CW_COPY_KERNELS_H
 
@@ -7,7 +11,7 @@
 
 #define CW_LINE INT64_C(64)
 
-/* The most rows of a block that can be left in the middle of a cache line. */
+/* The most rows of a block that can have a tail: an end in the middle of a cache line. */
 #define CW_TAILS 576
 /* Bytes read, and bytes written, before it is the other's turn. */
 #define CW_BURST (4 * CW_LINE)
@@ -21,17 +25,17 @@ struct cw_fetch {
 	int64_t arg;
 };
 
-/* How to fetch a block that the plan may gather. */
-enum cw_way {
-	CW_GATHER_PAST, /* copy it, prefetching past the second cache */
+/* How to fetch a block that the plan may gather, that is, copy to a compact buffer first. */
+enum cw_fetch_mode {
+	CW_GATHER_NONTEMPORAL, /* copy it, prefetching past the second cache */
 	CW_GATHER,
 	CW_PREFETCH,
-	CW_WAYS,
+	CW_FETCH_MODES,
 };
 
 struct cw_trial {
 	int blocks;
-	enum cw_way best;
+	enum cw_fetch_mode best;
 	uint64_t best_cost, since_ns;
 };
 
@@ -41,7 +45,7 @@ struct cw_pacer {
 	uintptr_t origin;     /* added to their addresses */
 	int64_t credit, pace; /* fetches, and fetches a byte, times 2^32 */
 	char *gather;	      /* NULL to prefetch only */
-	bool past;	      /* CW_GATHER_PAST */
+	bool nontemporal;     /* CW_GATHER_NONTEMPORAL */
 };
 
 static inline __attribute__((always_inline)) void cw_prefetch_four(uintptr_t at, int64_t step)
@@ -52,8 +56,8 @@ static inline __attribute__((always_inline)) void cw_prefetch_four(uintptr_t at,
 	__builtin_prefetch((const void *)(at + 3 * step), 0, 2);
 }
 
-/* A thread's state while it works on data that is too large for its own caches. */
-struct cw_flow {
+/* What a thread carries from block to block, when the data is too large for its own caches. */
+struct cw_lookahead {
 	/* The start of a row's last line, kept until the rest comes so that it can be streamed. */
 	_Alignas(CW_LINE) char tail[CW_TAILS][CW_LINE];
 	char *tail_end[CW_TAILS]; /* where the kept bytes end in the destination; NULL for none */
@@ -63,7 +67,7 @@ struct cw_flow {
 	int64_t listed_nx,
 		listed_ny; /* the list also serves other blocks of this size with even rows */
 	struct cw_pacer pacer;
-	enum cw_way way;
+	enum cw_fetch_mode mode;
 	struct cw_trial trial;
 };
 
@@ -82,8 +86,8 @@ struct cw_rows {
  * of some terms; a term looks bytes up in one window of the source.
  */
 struct cw_pattern {
-	int64_t period;	  /* cells */
-	int64_t cell;	  /* bytes of output for each step along the axis */
+	int64_t period;	  /* items */
+	int64_t item;	  /* bytes of output for each step along the axis */
 	int64_t src_step; /* of that axis */
 	int vectors;
 	struct {
@@ -99,10 +103,11 @@ struct cw_conversion {
 };
 
 /* What the exact comparison of doubles needs, and its count. */
-struct cw_verdict {
+struct cw_exact_test {
 	double tolerance;
 	bool nan_equal;
-	int64_t bar; /* a pair matters if the bits of its error exceed this; NaN's are INT64_MAX */
+	int64_t threshold; /* a pair matters if the bits of its error exceed this; NaN's are
+			      INT64_MAX */
 	uint64_t failures;
 };
 
@@ -125,16 +130,16 @@ struct cw_kernels {
 	/* The rows have at least one period. */
 	void (*shuffle)(const struct cw_rows *rows, const struct cw_pattern *pattern);
 	/* Do the fetches that fall due with @bytes of the block. */
-	void (*pull)(struct cw_pacer *pacer, int64_t bytes);
+	void (*fetch_due)(struct cw_pacer *pacer, int64_t bytes);
 	/* Copy rows while doing so. */
-	void (*store)(const struct cw_rows *rows, struct cw_flow *flow);
+	void (*store)(const struct cw_rows *rows, struct cw_lookahead *lookahead);
 	/*
 	 * The same with streaming stores. Row i continues the tail number @tail + i * @tail_step.
 	 */
-	void (*stream)(const struct cw_rows *rows, struct cw_flow *flow, int64_t tail,
+	void (*stream)(const struct cw_rows *rows, struct cw_lookahead *lookahead, int64_t tail,
 		       int tail_step);
 	/* Write the first @tails tails out, and order all streaming stores before later ones. */
-	void (*finish)(struct cw_flow *flow, int64_t tails);
+	void (*finish)(struct cw_lookahead *lookahead, int64_t tails);
 	void (*stream_flat)(char *dst, const char *src, size_t size);
 	/* It prefetches as many bytes of the next pair as it compares. */
 	bool (*equal)(const char *a, const char *b, size_t size, const char *next_a,
@@ -143,12 +148,12 @@ struct cw_kernels {
 	/* Any real type of up to 32 bits also converts to float64. */
 	void (*convert)(char *dst, const char *src, int64_t count, const struct cw_conversion *how);
 	/* How many bytes from the start surely pass, as a quick test can tell. */
-	int64_t (*screen)(const char *a, const char *b, int64_t bytes, enum cow_dtype dtype,
-			  double tolerance);
+	int64_t (*skip_passing)(const char *a, const char *b, int64_t bytes, enum cow_dtype dtype,
+				double tolerance);
 	/* Count failures in whole vectors, up to one with a pair that matters. Gives how far it
 	 * came. */
-	int64_t (*judge)(const double *a, const double *b, int64_t count,
-			 struct cw_verdict *verdict);
+	int64_t (*count_failures)(const double *a, const double *b, int64_t count,
+				  struct cw_exact_test *test);
 };
 
 extern const struct cw_kernels cw_kernels_avx512, cw_kernels_avx2, cw_kernels_portable;
@@ -156,8 +161,8 @@ extern const struct cw_kernels cw_kernels_avx512, cw_kernels_avx2, cw_kernels_po
 /* The kernels, and the sizes from which each method pays. Tests set their own. */
 struct cw_tuning {
 	const struct cw_kernels *kernels;
-	int64_t plan_from; /* elements */
-	int64_t flow_from; /* bytes, as are the rest */
+	int64_t plan_from;	/* elements */
+	int64_t lookahead_from; /* bytes, as are the rest */
 	int64_t stream_from;
 	int64_t share; /* the least that is worth waking a thread for */
 	int idle_ms;   /* after which a thread that has had no work ends */

@@ -1,4 +1,9 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
+/*
+ * From a caller's shape and strides to a layout. Every sum and product is checked for overflow
+ * here, so the code behind needs no checks. Axes are then sorted by their steps in the destination,
+ * and those that continue each other are merged.
+ */
 #include "copy/layout.h"
 
 #include <inttypes.h>

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* The rule that judges a pair of elements, and the list of the worst. Valid C, C++ and CUDA. */
+/* The rule that decides on a pair of elements, and the list of the worst. Valid C, C++ and CUDA. */
 #ifndef CW_COPY_PAIR_H
 #define CW_COPY_PAIR_H
 

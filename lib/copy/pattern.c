@@ -1,46 +1,53 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* Working out the byte lookups for a rearrangement with a short period. */
+/*
+ * Working out byte shuffles for a rearrangement that repeats along an axis, such as RGB to BGR.
+ *
+ * An item is the output for one step along that axis, such as a pixel. A period is enough items to
+ * fill whole vectors. For each vector of a period, this finds the windows of the source that hold
+ * its bytes, and a lookup table for each window. If that takes too many windows, the plan uses
+ * another method.
+ */
 #include <stdlib.h>
 #include <string.h>
 
 #include "copy/plan.h"
 
-#define MOST_CELL 512
+#define MOST_ITEM 512
 #define MOST_PERIOD 1024
-/* Windows also read the gaps between cells. These are shorter than a page, so they are mapped. */
+/* Windows also read the gaps between items. These are shorter than a page, so they are mapped. */
 #define MOST_STEP 1024
 
-struct cell {
-	int64_t offset[MOST_CELL]; /* of its bytes in the source, in the destination's order */
+struct item {
+	int64_t offset[MOST_ITEM]; /* of its bytes in the source, in the destination's order */
 	int64_t low, high;
-	bool compact; /* so all bytes from the lowest cell to the highest can be read */
+	bool compact; /* so all bytes from the lowest item to the highest can be read */
 };
 
-static void list_cell(struct cell *cell, const struct cw_axis *axis, int ndim, int64_t unit)
+static void list_item(struct item *item, const struct cw_axis *axis, int ndim, int64_t unit)
 {
 	int64_t count = unit;
 
-	*cell = (struct cell){ .high = unit };
+	*item = (struct item){ .high = unit };
 	for (int64_t i = 0; i < unit; i++)
-		cell->offset[i] = i;
+		item->offset[i] = i;
 	for (int k = 0; k < ndim; count *= axis[k++].n) {
 		int64_t step = axis[k].step[CW_SRC];
 
 		for (int64_t i = count; i < count * axis[k].n; i++)
-			cell->offset[i] = cell->offset[i - count] + step;
-		*(step < 0 ? &cell->low : &cell->high) += step * (axis[k].n - 1);
+			item->offset[i] = item->offset[i - count] + step;
+		*(step < 0 ? &item->low : &item->high) += step * (axis[k].n - 1);
 	}
-	cell->compact = cell->high - cell->low <= MOST_STEP;
+	item->compact = item->high - item->low <= MOST_STEP;
 }
 
-/* Whole vectors if a few cells make them, and enough cells to span a window. */
-static int64_t choose_period(const struct cw_kernels *kernels, int64_t cell, int64_t step,
+/* Whole vectors if a few items make them, and enough items to span a window. */
+static int64_t choose_period(const struct cw_kernels *kernels, int64_t item, int64_t step,
 			     int64_t unit)
 {
-	int64_t period = kernels->vector / MIN(cell & -cell, kernels->vector);
+	int64_t period = kernels->vector / MIN(item & -item, kernels->vector);
 
-	if (period * cell > 8 * CW_LINE)
-		period = (int64_t)cw_div_up(4 * CW_LINE, cell);
+	if (period * item > 8 * CW_LINE)
+		period = (int64_t)cw_div_up(4 * CW_LINE, item);
 	while ((period - 1) * step + unit < kernels->window)
 		period *= 2;
 	return period;
@@ -50,23 +57,23 @@ static int64_t choose_period(const struct cw_kernels *kernels, int64_t cell, int
  * Add the terms for the vector at @start of the period's output, after the @used there are. Gives
  * how many, or more than @most.
  */
-static int add_terms(struct cw_plan *plan, const struct cell *cell, int64_t start, int used,
+static int add_terms(struct cw_plan *plan, const struct item *item, int64_t start, int used,
 		     int most)
 {
 	struct cw_pattern *pattern = &plan->pattern;
 	const int vector = plan->kernels->vector, window = plan->kernels->window;
 	const int64_t reach = MAX((pattern->period - 1) * pattern->src_step, 0);
 	int64_t from[CW_LINE], limit[CW_LINE], unit = plan->unit[CW_SRC];
-	int64_t byte = start % pattern->cell, in_unit = start % unit;
-	int64_t base = start / pattern->cell * pattern->src_step;
+	int64_t byte = start % pattern->item, in_unit = start % unit;
+	int64_t base = start / pattern->item * pattern->src_step;
 
 	for (int i = 0; i < vector; i++) {
-		from[i] = base + cell->offset[byte];
-		/* The source is known to go on at least as far as this unit of the highest cell. */
+		from[i] = base + item->offset[byte];
+		/* The source is known to go on at least as far as this unit of the highest item. */
 		limit[i] =
-			reach + (cell->compact ? cell->high : cell->offset[byte] - in_unit + unit);
+			reach + (item->compact ? item->high : item->offset[byte] - in_unit + unit);
 		in_unit = in_unit + 1 < unit ? in_unit + 1 : 0;
-		if (++byte == pattern->cell) {
+		if (++byte == pattern->item) {
 			byte = 0;
 			base += pattern->src_step;
 		}
@@ -94,23 +101,23 @@ static int add_terms(struct cw_plan *plan, const struct cell *cell, int64_t star
 	}
 }
 
-/* Note which ranges to prefetch for a cell: the whole of it if it is compact, else each unit. */
-static void find_parts(struct cw_plan *plan, const struct cell *cell)
+/* Note which ranges to prefetch for a item: the whole of it if it is compact, else each unit. */
+static void find_parts(struct cw_plan *plan, const struct item *item)
 {
-	if (cell->compact) {
-		plan->part_offset[0] = cell->low;
-		plan->part_bytes = cell->high - cell->low;
+	if (item->compact) {
+		plan->part_offset[0] = item->low;
+		plan->part_bytes = item->high - item->low;
 		return;
 	}
 	plan->parts = 0;
-	for (int64_t i = 0; i < plan->pattern.cell && plan->parts < CW_CELL_PARTS;
+	for (int64_t i = 0; i < plan->pattern.item && plan->parts < CW_ITEM_PARTS;
 	     i += plan->unit[CW_SRC]) {
 		bool known = false;
 
 		for (int k = 0; k < plan->parts; k++)
-			known |= labs(cell->offset[i] - plan->part_offset[k]) < CW_LINE;
+			known |= labs(item->offset[i] - plan->part_offset[k]) < CW_LINE;
 		if (!known)
-			plan->part_offset[plan->parts++] = cell->offset[i];
+			plan->part_offset[plan->parts++] = item->offset[i];
 	}
 }
 
@@ -131,21 +138,21 @@ bool cw_plan_pattern(struct cw_plan *plan, const struct cw_axis *axis, int along
 	const int vector = plan->kernels->vector;
 	const int room = CW_PATTERN_BYTES / MAX(vector, 32);
 	int64_t unit = plan->unit[CW_SRC], step = labs(axis[along].step[CW_SRC]);
-	int64_t units = axis[along].step[CW_DST] / plan->unit[CW_DST], cell = units * unit;
+	int64_t units = axis[along].step[CW_DST] / plan->unit[CW_DST], item = units * unit;
 	int most = most_terms(plan->kernels, unit, along), used = 0;
-	struct cell source;
+	struct item source;
 	int64_t bytes;
 
-	if (cell > MOST_CELL || !step || step > MOST_STEP || most < 2)
+	if (item > MOST_ITEM || !step || step > MOST_STEP || most < 2)
 		return false;
-	pattern->cell = cell;
+	pattern->item = item;
 	pattern->src_step = axis[along].step[CW_SRC];
-	pattern->period = choose_period(plan->kernels, cell, step, unit);
-	bytes = pattern->period * cell;
+	pattern->period = choose_period(plan->kernels, item, step, unit);
+	bytes = pattern->period * item;
 	if (bytes > MOST_PERIOD || axis[along].n < pattern->period ||
-	    axis[along].n * cell < 2 * CW_LINE)
+	    axis[along].n * item < 2 * CW_LINE)
 		return false;
-	list_cell(&source, axis, along, unit);
+	list_item(&source, axis, along, unit);
 	pattern->vectors = (int)cw_div_up(bytes, vector);
 	for (int i = 0; i < pattern->vectors; i++) {
 		int start = (int)MIN(i * vector, bytes - vector), allowed = MIN(most, room - used);
@@ -158,7 +165,7 @@ bool cw_plan_pattern(struct cw_plan *plan, const struct cw_axis *axis, int along
 		used += terms;
 	}
 	find_parts(plan, &source);
-	plan->unit[CW_SRC] = cell;
+	plan->unit[CW_SRC] = item;
 	plan->unit[CW_DST] *= units;
 	plan->unit_elements *= units;
 	return true;

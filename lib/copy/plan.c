@@ -1,5 +1,9 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* Choosing the method, the groups of axes and the size of blocks. */
+/*
+ * Making a plan (plan.h): which method puts the data in order, which axes form X and Y, and how
+ * large blocks and strips are. It only calculates, and touches no data. Whatever it chooses gives
+ * the same bytes; the choices are about speed.
+ */
 #include "copy/plan.h"
 
 #include <stdlib.h>
@@ -94,7 +98,7 @@ static void choose_unit(struct cw_plan *plan, struct rest *rest)
 	}
 }
 
-/* The larger the cell, the longer the rows. */
+/* The larger the item, the longer the rows. */
 static bool choose_pattern(struct cw_plan *plan, struct rest *rest)
 {
 	int along = 0;

@@ -1,11 +1,15 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /*
- * How a strided copy is cut up.
+ * A plan: how a large strided copy, conversion or comparison is cut up.
+ *
+ * A unit is what is moved as one piece: an element, or a short run of them that is adjacent on both
+ * sides.
  *
  * The axes fall into three groups. X is a run of the destination, Y is mostly a run of the source,
  * and the rest are outer axes. A block is a range of X by a range of Y, wide enough both ways that
  * memory sees long runs. It is done in strips of a few rows: a strip is put in the destination's
- * order in a stage that fits the first cache, and then written out, converted or compared.
+ * order in the stage, a buffer that fits the first cache, and then written out, converted or
+ * compared.
  *
  * One core waits on memory unless it reads and writes at the same time, all the time. So each line
  * written is paired with the prefetch of a line of the next block.
@@ -20,7 +24,7 @@
 #define CW_TILE_ROWS 1024
 /* A run of fewer bytes than this, on both sides, is moved as one unit. */
 #define CW_SHORT_RUN 512
-#define CW_CELL_PARTS 16
+#define CW_ITEM_PARTS 16
 
 /* How a strip gets into the destination's order. */
 enum cw_method {
@@ -48,7 +52,7 @@ static inline int64_t cw_group_most(const struct cw_group *group)
 }
 
 /* Takes @count adjacent elements of each operand, the first of them number @index. */
-typedef void cw_sink(void *arg, int seat, const char *a, const char *b, int64_t count,
+typedef void cw_sink(void *arg, int thread, const char *a, const char *b, int64_t count,
 		     int64_t index);
 
 /* What to do with the elements, if not to copy them. */
@@ -80,7 +84,7 @@ struct cw_plan {
 	struct cw_group outer;
 	/* A unit's bytes in the source lie in this many ranges. */
 	int parts;
-	int64_t part_offset[CW_CELL_PARTS], part_bytes;
+	int64_t part_offset[CW_ITEM_PARTS], part_bytes;
 	struct cw_axis axis[COW_MAX_DIMS + 4];
 	struct cw_pattern pattern;
 };
@@ -89,13 +93,13 @@ void cw_plan_init(struct cw_plan *plan, const struct cw_layout *layout,
 		  const struct cw_action *action);
 
 /*
- * Try to make a pattern that repeats along axis number @along, for cells of all the axes before it.
+ * Try to make a pattern that repeats along axis number @along, for items of all the axes before it.
  * On success those become the plan's unit.
  */
 bool cw_plan_pattern(struct cw_plan *plan, const struct cw_axis *axis, int along);
 
-/* Plan and do it, on up to @seats threads. The operands must not overlap, unless only read. */
-void cw_run(const struct cw_layout *layout, const struct cw_action *action, int seats);
+/* Plan and do it, on up to @threads threads. The operands must not overlap, unless only read. */
+void cw_run(const struct cw_layout *layout, const struct cw_action *action, int threads);
 
 /* Copy without a plan. It reorders the axes, which must be more than one run. */
 void cw_copy_few(const struct cw_kernels *kernels, struct cw_layout *layout);

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /*
- * One job at a time. Its caller opens a gate, wakes the helpers and starts on the items itself.
- * When none is left it shuts the gate, and waits only for the helpers that came in. So a helper
- * that is slow to wake costs nothing, and neither does one that could not be started.
+ * The threads that help with large copies. They do one job at a time. Its caller marks it open,
+ * wakes the helpers and starts on the items itself. When none is left it closes the job, and waits
+ * only for the helpers that joined. So a helper that is slow to wake costs nothing, and neither
+ * does one that could not be started.
  *
  * There are no fork handlers, since those of the layers above copy too, and may run first. The
  * state is marked with the process id instead, and a child that finds its parent's starts afresh.
@@ -24,13 +25,13 @@
 #define MOST_THREADS 256
 /* More than these seldom add memory bandwidth. */
 #define MOST_BY_DEFAULT 16
-#define GATE_OPEN (UINT32_C(1) << 31)
+#define JOB_OPEN (UINT32_C(1) << 31)
 
 struct job {
 	cw_task *task;
 	void *arg;
 	int64_t count, next;
-	int seats, taken;
+	int threads, taken;
 	fenv_t mode; /* the caller's: how to round, and whether to flush subnormals */
 };
 
@@ -38,8 +39,8 @@ static struct {
 	pid_t user;  /* the process in which a thread is running a job; 0 for none */
 	pid_t owner; /* the process in which the helpers live */
 	int helpers;
-	uint32_t calls; /* helpers sleep on it */
-	uint32_t gate;	/* GATE_OPEN, and how many helpers are inside */
+	uint32_t calls;	     /* helpers sleep on it */
+	uint32_t attendance; /* JOB_OPEN, and how many helpers are inside */
 	struct job *job;
 } pool;
 
@@ -92,25 +93,25 @@ int cow_set_threads(int count)
 	return 0;
 }
 
-int cw_pool_seats(int64_t bytes)
+int cw_pool_threads(int64_t bytes)
 {
 	int64_t shares = bytes / cw_tuning()->share;
-	int threads = shares < 2 ? 1 : cow_threads();
+	int allowed = shares < 2 ? 1 : cow_threads();
 
-	return (int)MIN(threads, MAX(shares, 1));
+	return (int)MIN(allowed, MAX(shares, 1));
 }
 
 /* Long runs first, which suit the memory; short ones last, so that all finish together. */
-static void work(struct job *job, int seat)
+static void work(struct job *job, int thread)
 {
-	int64_t first = cw_load(&job->next), least = job->count / (job->seats * 32) + 1;
+	int64_t first = cw_load(&job->next), least = job->count / (job->threads * 32) + 1;
 
 	while (first < job->count) {
-		int64_t size = MAX((job->count - first) / (job->seats * 2), least);
+		int64_t size = MAX((job->count - first) / (job->threads * 2), least);
 		int64_t end = MIN(first + size, job->count);
 
 		if (cw_cas(&job->next, &first, end)) {
-			job->task(job->arg, seat, first, end);
+			job->task(job->arg, thread, first, end);
 			first = cw_load(&job->next);
 		}
 	}
@@ -118,21 +119,21 @@ static void work(struct job *job, int seat)
 
 static void join_job(void)
 {
-	uint32_t gate = cw_load(&pool.gate);
-	int seat;
+	uint32_t attendance = cw_load(&pool.attendance);
+	int thread;
 
-	/* Pairs with the release that opens the gate. */
+	/* Pairs with the release that opens the job. */
 	do {
-		if (!(gate & GATE_OPEN))
+		if (!(attendance & JOB_OPEN))
 			return;
-	} while (!cw_cas(&pool.gate, &gate, gate + 1));
-	seat = cw_add(&pool.job->taken, 1);
-	if (seat < pool.job->seats) {
+	} while (!cw_cas(&pool.attendance, &attendance, attendance + 1));
+	thread = cw_add(&pool.job->taken, 1);
+	if (thread < pool.job->threads) {
 		fesetenv(&pool.job->mode);
-		work(pool.job, seat);
+		work(pool.job, thread);
 	}
-	if (!cw_sub(&pool.gate, 1))
-		cw_os_futex_wake(&pool.gate, 1);
+	if (!cw_sub(&pool.attendance, 1))
+		cw_os_futex_wake(&pool.attendance, 1);
 }
 
 static bool await_call(uint32_t calls)
@@ -187,42 +188,44 @@ static bool take_pool(void)
 	if (pool.owner != process) {
 		pool.owner = process;
 		cw_store(&pool.helpers, 0);
-		cw_store(&pool.gate, 0);
+		cw_store(&pool.attendance, 0);
 	}
 	return true;
 }
 
 static void await_helpers(void)
 {
-	uint32_t inside = cw_sub(&pool.gate, GATE_OPEN);
+	uint32_t inside = cw_sub(&pool.attendance, JOB_OPEN);
 
 	/* The last items are short: usually they are done before a sleep would have begun. */
 	for (int turns = 0; inside; turns++) {
 		if (turns < 2000)
 			cw_relax();
 		else
-			cw_os_futex_wait(&pool.gate, inside, UINT_MAX, UINT64_MAX);
+			cw_os_futex_wait(&pool.attendance, inside, UINT_MAX, UINT64_MAX);
 		/* Pairs with the subtraction in join_job(). */
-		inside = cw_acquire(&pool.gate);
+		inside = cw_acquire(&pool.attendance);
 	}
 }
 
-void cw_pool_run(cw_task *task, void *arg, int64_t count, int seats)
+void cw_pool_run(cw_task *task, void *arg, int64_t count, int threads)
 {
-	struct job job = { .task = task, .arg = arg, .count = count, .seats = MIN(seats, count) };
+	struct job job = {
+		.task = task, .arg = arg, .count = count, .threads = MIN(threads, count)
+	};
 	int saved, missing;
 
-	if (job.seats < 2 || !take_pool()) {
+	if (job.threads < 2 || !take_pool()) {
 		task(arg, 0, 0, count);
 		return;
 	}
 	saved = errno;
 	fegetenv(&job.mode);
 	pool.job = &job;
-	cw_release(&pool.gate, GATE_OPEN);
+	cw_release(&pool.attendance, JOB_OPEN);
 	cw_add(&pool.calls, 1);
-	cw_os_futex_wake(&pool.calls, job.seats - 1);
-	missing = job.seats - 1 - cw_load(&pool.helpers);
+	cw_os_futex_wake(&pool.calls, job.threads - 1);
+	missing = job.threads - 1 - cw_load(&pool.helpers);
 	if (missing > 0)
 		start_helpers(missing);
 	work(&job, 0);

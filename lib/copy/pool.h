@@ -5,13 +5,13 @@
 
 #include <stdint.h>
 
-/* Do the items from @first up to @end. No two threads have the same @seat at once. */
-typedef void cw_task(void *arg, int seat, int64_t first, int64_t end);
+/* Do the items from @first up to @end. @thread is a number from 0 that no other has. */
+typedef void cw_task(void *arg, int thread, int64_t first, int64_t end);
 
 /* How many threads are worth using on @bytes. */
-int cw_pool_seats(int64_t bytes);
+int cw_pool_threads(int64_t bytes);
 
-/* Do @count items, on this thread and on up to @seats - 1 others if the pool is free. */
-void cw_pool_run(cw_task *task, void *arg, int64_t count, int seats);
+/* Do @count items, on this thread and on up to @threads - 1 others if the pool is free. */
+void cw_pool_run(cw_task *task, void *arg, int64_t count, int threads);
 
 #endif

@@ -1,5 +1,9 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* Working through a plan's blocks. */
+/*
+ * Carrying out a plan (plan.h). Read it from the end: cw_run() hands ranges of blocks to threads.
+ * For each block, a thread lists the next one's fetches, and then goes strip by strip: arrange()
+ * puts a strip in the destination's order, and deliver() writes, converts or compares it.
+ */
 #include <stdlib.h>
 #include <string.h>
 
@@ -8,19 +12,19 @@
 
 struct job {
 	struct cw_plan plan;
-	char *memory; /* for each seat a flow and two rooms to gather in; or NULL */
-	int64_t room, seat_bytes;
+	char *memory; /* for each thread a cw_lookahead and two buffers to gather in; or NULL */
+	int64_t gather_bytes, thread_bytes;
 };
 
 struct worker {
 	const struct cw_plan *plan;
-	struct cw_flow *flow;
-	int seat;
+	struct cw_lookahead *lookahead;
+	int thread;
 	int64_t even_rows, even_step; /* what the table holds, if its steps are even */
 	const int64_t *next_row;
 	int64_t row[CW_TILE_ROWS + 2 * CW_LINE]; /* offsets of a block's rows in the source */
 	_Alignas(CW_LINE) char stage[CW_STAGE + CW_LINE];
-	_Alignas(CW_LINE) char piece[8 * CW_SHORT_RUN]; /* a cell of bytes, as float64 */
+	_Alignas(CW_LINE) char piece[8 * CW_SHORT_RUN]; /* a item of bytes, as float64 */
 };
 
 /* Making a strip */
@@ -101,12 +105,12 @@ static inline void arrange(struct worker *worker, const struct cw_block *block,
 	}
 }
 
-/* Disposing of a strip */
+/* Delivering a strip: writing, converting or comparing it */
 
-static inline void pull(struct worker *worker, int64_t bytes)
+static inline void fetch_due(struct worker *worker, int64_t bytes)
 {
-	if (worker->flow)
-		worker->plan->kernels->pull(&worker->flow->pacer, bytes);
+	if (worker->lookahead)
+		worker->plan->kernels->fetch_due(&worker->lookahead->pacer, bytes);
 }
 
 static void write_rows(struct worker *worker, const struct cw_rows *rows, int64_t y)
@@ -115,14 +119,14 @@ static void write_rows(struct worker *worker, const struct cw_rows *rows, int64_
 	int64_t unit = plan->unit[CW_DST];
 
 	if (plan->stream) {
-		plan->kernels->stream(rows, worker->flow, y * plan->split, plan->split);
-	} else if (plan->dense && worker->flow) {
-		plan->kernels->store(rows, worker->flow);
+		plan->kernels->stream(rows, worker->lookahead, y * plan->split, plan->split);
+	} else if (plan->dense && worker->lookahead) {
+		plan->kernels->store(rows, worker->lookahead);
 	} else {
 		int64_t units = plan->dense ? 1 : rows->bytes / unit;
 
 		unit = plan->dense ? rows->bytes : unit;
-		pull(worker, rows->bytes * rows->count);
+		fetch_due(worker, rows->bytes * rows->count);
 		move_rectangle(
 			plan, rows->dst, rows->src,
 			(struct cw_axis){ units, { plan->x.axis->step[CW_DST], unit } },
@@ -139,7 +143,7 @@ static void act_on_row(struct worker *worker, char *dst, const char *src, int64_
 	const struct cw_action *action = &plan->action;
 	int64_t unit = plan->unit[CW_DST], step = plan->x.axis->step[CW_DST];
 	bool in_place = plan->dense && !plan->stream;
-	int64_t most = in_place && !worker->flow ? units : plan->piece_units;
+	int64_t most = in_place && !worker->lookahead ? units : plan->piece_units;
 
 	for (int64_t done = 0, n; done < units; done += n) {
 		const char *from = src + done * plan->unit[CW_SRC];
@@ -147,13 +151,13 @@ static void act_on_row(struct worker *worker, char *dst, const char *src, int64_
 
 		n = MIN(most, units - done);
 		if (in_place || action->sink)
-			pull(worker, n * unit);
+			fetch_due(worker, n * unit);
 		if (action->sink) {
 			if (!in_place)
 				move_rectangle(plan, dense, at,
 					       (struct cw_axis){ n, { unit, step } },
 					       (struct cw_axis){ .n = 1 }, unit);
-			action->sink(action->arg, worker->seat, dense, from,
+			action->sink(action->arg, worker->thread, dense, from,
 				     n * plan->unit_elements, index + done * plan->unit_elements);
 			continue;
 		}
@@ -185,7 +189,7 @@ static void convert_rows(struct worker *worker, const struct cw_rows *rows, int6
 
 /* @rows are in the destination's order, each of @units, and the first is row @y of its block. */
 static inline __attribute__((always_inline)) void
-dispose(struct worker *worker, struct cw_rows rows, int64_t units, int64_t y, int64_t index)
+deliver(struct worker *worker, struct cw_rows rows, int64_t units, int64_t y, int64_t index)
 {
 	const struct cw_plan *plan = worker->plan;
 
@@ -235,7 +239,7 @@ static void run_plane(struct worker *worker, const struct cw_block *block, int64
 		} else {
 			rows.dst = dst + y.at[CW_DST] + done * y_step[CW_DST];
 			rows.dst_pitch = y_step[CW_DST];
-			pull(worker, bytes * rows.count);
+			fetch_due(worker, bytes * rows.count);
 			arrange(worker, block, &rows, plan->x.axis->step[CW_DST]);
 			done = end;
 		}
@@ -246,7 +250,7 @@ static void run_plane(struct worker *worker, const struct cw_block *block, int64
 			rows.dst = dst + y.at[CW_DST];
 			rows.dst_pitch = y_step[CW_DST];
 			rows.count = run = cw_advance(&y, &plan->y, end - done);
-			dispose(worker, rows, block->nx, done, index);
+			deliver(worker, rows, block->nx, done, index);
 		}
 	}
 }
@@ -262,12 +266,12 @@ static void run_stacks(struct worker *worker, const struct cw_block *block)
 		int64_t count = MIN(plan->stack, block->nz - z), bytes = count * units * unit;
 
 		for (int64_t i = 0; i < count; i++) {
-			pull(worker, units * plan->unit[CW_DST]);
+			fetch_due(worker, units * plan->unit[CW_DST]);
 			plan->kernels->transpose(worker->stage + i * units * unit,
 						 block->src + (z + i) * step[CW_SRC], worker->row,
 						 block->nx, block->ny, unit);
 		}
-		dispose(worker,
+		deliver(worker,
 			(struct cw_rows){ block->dst + z * step[CW_DST], worker->stage, 0, 0, bytes,
 					  1 },
 			count * units, 0, block->index + z * step[CW_INDEX]);
@@ -306,12 +310,12 @@ static void run_block(struct worker *worker, struct cw_block *block)
 	}
 }
 
-static struct cw_flow *flow_of(const struct job *job, int seat)
+static struct cw_lookahead *lookahead_of(const struct job *job, int thread)
 {
-	return (struct cw_flow *)(job->memory + seat * job->seat_bytes);
+	return (struct cw_lookahead *)(job->memory + thread * job->thread_bytes);
 }
 
-static void run_blocks(void *arg, int seat, int64_t first, int64_t end)
+static void run_blocks(void *arg, int thread, int64_t first, int64_t end)
 {
 	const struct job *job = arg;
 	const struct cw_plan *plan = &job->plan;
@@ -321,13 +325,13 @@ static void run_blocks(void *arg, int seat, int64_t first, int64_t end)
 	struct worker worker;
 
 	worker.plan = plan;
-	worker.flow = job->memory ? flow_of(job, seat) : NULL;
-	worker.seat = seat;
+	worker.lookahead = job->memory ? lookahead_of(job, thread) : NULL;
+	worker.thread = thread;
 	worker.even_rows = worker.even_step = 0;
-	if (worker.flow)
-		worker.flow->listed_nx = 0;
-	if (worker.flow && plan->stream)
-		memset(worker.flow->tail_end, 0, tails * sizeof(char *));
+	if (worker.lookahead)
+		worker.lookahead->listed_nx = 0;
+	if (worker.lookahead && plan->stream)
+		memset(worker.lookahead->tail_end, 0, tails * sizeof(char *));
 	cw_block_locate(&blocks[first & 1], plan, first);
 	for (int64_t number = first; number < end; number++) {
 		struct cw_block *block = &blocks[number & 1],
@@ -336,19 +340,20 @@ static void run_blocks(void *arg, int seat, int64_t first, int64_t end)
 
 		if (next)
 			cw_block_locate(next, plan, number + 1);
-		if (worker.flow)
-			cw_block_fetch(next, plan, worker.flow,
-				       (char *)(worker.flow + 1) + (number & 1) * job->room,
+		if (worker.lookahead)
+			cw_block_fetch(next, plan, worker.lookahead,
+				       (char *)(worker.lookahead + 1) +
+					       (number & 1) * job->gather_bytes,
 				       passes * bytes);
 		run_block(&worker, block);
-		if (worker.flow && plan->gather_pitch)
-			cw_trial_count(worker.flow, bytes);
+		if (worker.lookahead && plan->gather_pitch)
+			cw_trial_count(worker.lookahead, bytes);
 	}
 	if (plan->stream)
-		plan->kernels->finish(worker.flow, tails);
+		plan->kernels->finish(worker.lookahead, tails);
 }
 
-void cw_run(const struct cw_layout *layout, const struct cw_action *action, int seats)
+void cw_run(const struct cw_layout *layout, const struct cw_action *action, int threads)
 {
 	struct job job;
 	struct cw_plan *plan = &job.plan;
@@ -356,16 +361,16 @@ void cw_run(const struct cw_layout *layout, const struct cw_action *action, int 
 	cw_plan_init(plan, layout, action);
 	/* Long runs are left to the processor's own prefetching, unless they are streamed. */
 	job.memory = NULL;
-	job.room = cw_group_most(&plan->x) * plan->gather_pitch;
-	job.seat_bytes = (int64_t)sizeof(struct cw_flow) + 2 * job.room;
-	if (plan->stream || (cw_layout_bytes(layout) >= cw_tuning()->flow_from &&
+	job.gather_bytes = cw_group_most(&plan->x) * plan->gather_pitch;
+	job.thread_bytes = (int64_t)sizeof(struct cw_lookahead) + 2 * job.gather_bytes;
+	if (plan->stream || (cw_layout_bytes(layout) >= cw_tuning()->lookahead_from &&
 			     (plan->method != CW_AS_IS || plan->x.blocks == 1)))
-		job.memory = aligned_alloc(CW_LINE, seats * job.seat_bytes);
+		job.memory = aligned_alloc(CW_LINE, threads * job.thread_bytes);
 	/* Without that memory it is only slower. */
 	plan->stream &= job.memory != NULL;
-	for (int seat = 0; job.memory && seat < seats; seat++)
-		cw_trial_begin(flow_of(&job, seat));
+	for (int thread = 0; job.memory && thread < threads; thread++)
+		cw_trial_begin(lookahead_of(&job, thread));
 	cw_pool_run(run_blocks, &job,
-		    plan->x.blocks * plan->y.blocks * plan->z.blocks * plan->outer.n, seats);
+		    plan->x.blocks * plan->y.blocks * plan->z.blocks * plan->outer.n, threads);
 	free(job.memory);
 }

@@ -1,5 +1,9 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* The public copy and conversion: overlap, and the cases that need no plan. */
+/*
+ * The public calls that copy and convert. They check the layout, go through a temporary if source
+ * and destination overlap, and pick the path: flat.c for one run of bytes, few.c for a small copy,
+ * and a plan for all else.
+ */
 #include <stdlib.h>
 #include <string.h>
 
@@ -17,12 +21,12 @@ static void copy_apart(struct cw_layout *layout, const struct cw_conversion *con
 
 	if (!conversion && run == layout->count)
 		cw_copy(layout->at[CW_DST], layout->at[CW_SRC], bytes);
-	else if (!conversion && bytes < tuning->flow_from &&
+	else if (!conversion && bytes < tuning->lookahead_from &&
 		 layout->count < tuning->plan_from * run)
 		cw_copy_few(tuning->kernels, layout);
 	else
 		cw_run(layout, &(struct cw_action){ .conversion = conversion },
-		       cw_pool_seats(bytes));
+		       cw_pool_threads(bytes));
 }
 
 static int copy_through_temporary(struct cw_layout *layout, const struct cw_conversion *conversion)

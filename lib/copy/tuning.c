@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* Choosing the kernels and thresholds for this processor. */
+/*
+ * Choosing, once for a process, the best kernels that the processor can run and COWSHM_DISABLE
+ * allows, and the size from which stores bypass the cache.
+ */
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,7 +12,7 @@
 
 struct cw_tuning cw_tuned = {
 	.plan_from = 384,
-	.flow_from = 1 << 20,
+	.lookahead_from = 1 << 20,
 	.share = 512 << 10,
 	.idle_ms = 1000,
 };

@@ -160,7 +160,7 @@ void under_every_tuning(int rounds, void (*check)(void))
 			cw_tuned = real;
 			cw_tuned.kernels = cw_kernels_usable(nth);
 			cw_tuned.plan_from = level ? 1 : real.plan_from;
-			cw_tuned.flow_from = level ? 0 : real.flow_from;
+			cw_tuned.lookahead_from = level ? 0 : real.lookahead_from;
 			cw_tuned.stream_from = level > 1 ? 0 : real.stream_from;
 			cw_tuned.share = level > 2 ? 4096 : real.share;
 			cr_assert_eq(cow_set_threads(level > 2 ? 3 : 1), 0);

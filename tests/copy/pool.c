@@ -107,7 +107,7 @@ static void helpers_start_at_first_need_and_sleep_with_signals_blocked(void)
 	CHECK(find_helpers().count == 0);
 	cw_tuned.share = 4096;
 	cw_tuned.idle_ms = INT_MAX;
-	cw_tuned.flow_from = cw_tuned.stream_from = 0;
+	cw_tuned.lookahead_from = cw_tuned.stream_from = 0;
 	transpose_and_compare(1);
 	await_sleeping_helpers(2);
 	CHECK(!pthread_sigmask(SIG_SETMASK, NULL, &mine) && !sigismember(&mine, SIGINT));
@@ -132,9 +132,9 @@ static void callers_may_run_at_once(void)
 
 static int stalled, resume;
 
-static void stall(void *arg, int seat, int64_t first, int64_t end)
+static void stall(void *arg, int thread, int64_t first, int64_t end)
 {
-	(void)arg, (void)seat;
+	(void)arg, (void)thread;
 	cw_add(&stalled, (int)(end - first));
 	while (!cw_acquire(&resume))
 		usleep(1000);
@@ -188,12 +188,12 @@ struct errand {
 	int done;
 };
 
-static void run_unless_caller(void *arg, int seat, int64_t first, int64_t end)
+static void run_unless_caller(void *arg, int thread, int64_t first, int64_t end)
 {
 	struct errand *errand = arg;
 
 	(void)first, (void)end;
-	if (seat) {
+	if (thread) {
 		errand->run();
 		cw_release(&errand->done, 1);
 	}

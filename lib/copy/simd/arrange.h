@@ -118,12 +118,12 @@ INLINE void shuffle_vector(char *to, const char *from, const int64_t *window, co
 
 /*
  * One vector of every period, from @terms terms that stay in registers, and from what is there
- * already if @adds. A row's last period starts at cell @last, and so may repeat some cells.
+ * already if @adds. A row's last period starts at item @last, and so may repeat some items.
  */
 INLINE void shuffle_as(const struct cw_rows *rows, const struct cw_pattern *pattern, int64_t last,
 		       int offset, int first, int terms, bool adds)
 {
-	const int64_t dst_step = pattern->period * pattern->cell, dst_last = last * pattern->cell;
+	const int64_t dst_step = pattern->period * pattern->item, dst_last = last * pattern->item;
 	const int64_t src_step = pattern->period * pattern->src_step,
 		      src_last = last * pattern->src_step;
 	int64_t window[4];
@@ -146,7 +146,7 @@ INLINE void shuffle_as(const struct cw_rows *rows, const struct cw_pattern *patt
 
 KERNEL void shuffle(const struct cw_rows *rows, const struct cw_pattern *pattern)
 {
-	int64_t last = rows->bytes / pattern->cell - pattern->period;
+	int64_t last = rows->bytes / pattern->item - pattern->period;
 
 	for (int v = 0, first = 0; v < pattern->vectors; v++) {
 		int offset = pattern->vector[v].offset, terms = pattern->vector[v].terms;

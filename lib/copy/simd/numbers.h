@@ -228,8 +228,8 @@ INLINE vec doubts(const char *a, const char *b, enum cow_dtype dtype, double tol
 	}
 }
 
-INLINE int64_t screen_as(const char *a, const char *b, int64_t bytes, enum cow_dtype dtype,
-			 double tolerance)
+INLINE int64_t skip_passing_as(const char *a, const char *b, int64_t bytes, enum cow_dtype dtype,
+			       double tolerance)
 {
 	const int64_t step =
 		dtype == COW_UINT8 || dtype == COW_FLOAT64 ? VECTOR : FLOATS * size_of(dtype);
@@ -255,8 +255,8 @@ INLINE int64_t screen_as(const char *a, const char *b, int64_t bytes, enum cow_d
 	return bytes;
 }
 
-KERNEL int64_t screen(const char *a, const char *b, int64_t bytes, enum cow_dtype dtype,
-		      double tolerance)
+KERNEL int64_t skip_passing(const char *a, const char *b, int64_t bytes, enum cow_dtype dtype,
+			    double tolerance)
 {
 	/* Less by more than all rounding in float can add up to. */
 	double sure = tolerance < FLT_MIN ? 0 : MIN(tolerance, 1) * (1 - 0x1p-20);
@@ -267,29 +267,30 @@ KERNEL int64_t screen(const char *a, const char *b, int64_t bytes, enum cow_dtyp
 	switch (dtype) {
 	case COW_FLOAT8_E4M3FN:
 	case COW_FLOAT8_E5M2:
-		return screen_as(a, b, bytes,
-				 dtype == COW_FLOAT8_E5M2 ? COW_FLOAT8_E5M2 : COW_FLOAT8_E4M3FN,
-				 sure);
+		return skip_passing_as(
+			a, b, bytes, dtype == COW_FLOAT8_E5M2 ? COW_FLOAT8_E5M2 : COW_FLOAT8_E4M3FN,
+			sure);
 	case COW_FLOAT16:
-		return screen_as(a, b, bytes, COW_FLOAT16, sure);
+		return skip_passing_as(a, b, bytes, COW_FLOAT16, sure);
 	case COW_BFLOAT16:
-		return screen_as(a, b, bytes, COW_BFLOAT16, sure);
+		return skip_passing_as(a, b, bytes, COW_BFLOAT16, sure);
 	case COW_FLOAT32:
 	case COW_COMPLEX64:
-		return screen_as(a, b, bytes, COW_FLOAT32, sure);
+		return skip_passing_as(a, b, bytes, COW_FLOAT32, sure);
 	case COW_FLOAT64:
 	case COW_COMPLEX128:
-		return screen_as(a, b, bytes, COW_FLOAT64, sure);
+		return skip_passing_as(a, b, bytes, COW_FLOAT64, sure);
 	default:
-		return screen_as(a, b, bytes, COW_UINT8, 0);
+		return skip_passing_as(a, b, bytes, COW_UINT8, 0);
 	}
 }
 
-KERNEL int64_t judge(const double *a, const double *b, int64_t count, struct cw_verdict *verdict)
+KERNEL int64_t count_failures(const double *a, const double *b, int64_t count,
+			      struct cw_exact_test *test)
 {
 	const vec infinity = (vec)((vec_f64){ 0 } + INFINITY), none = { 0 };
-	const vec excuses_nan = none - (int)verdict->nan_equal, bar = none + verdict->bar;
-	const double tolerance = verdict->tolerance;
+	const vec excuses_nan = none - (int)test->nan_equal, threshold = none + test->threshold;
+	const double tolerance = test->tolerance;
 	vec failures = none;
 	int64_t done = 0;
 
@@ -304,12 +305,12 @@ KERNEL int64_t judge(const double *a, const double *b, int64_t count, struct cw_
 		vec rank = choose(x_nan | y_nan, none + INT64_MAX,
 				  choose(finite, (vec)(gap / scale), infinity));
 
-		if (any(fails & (vec)(rank > bar)))
+		if (any(fails & (vec)(rank > threshold)))
 			break;
 		failures -= fails;
 	}
 	for (int i = 0; i < DOUBLES; i++)
-		verdict->failures += failures[i];
+		test->failures += failures[i];
 	return done;
 }
 

@@ -11,10 +11,10 @@
 #define KERNELS(title)                                                                            \
 	{                                                                                         \
 		.name = (title), .vector = VECTOR, .window = WINDOW, .any_unit = ANY_UNIT,        \
-		.move = move, .transpose = transpose, .shuffle = shuffle, .pull = pull_ahead,     \
-		.store = store_rows, .stream = stream_rows, .finish = finish,                     \
-		.stream_flat = stream_flat, .equal = equal, .convert = convert, .screen = screen, \
-		.judge = judge                                                                    \
+		.move = move, .transpose = transpose, .shuffle = shuffle,                         \
+		.fetch_due = fetch_ahead, .store = store_rows, .stream = stream_rows,             \
+		.finish = finish, .stream_flat = stream_flat, .equal = equal, .convert = convert, \
+		.skip_passing = skip_passing, .count_failures = count_failures                    \
 	}
 
 #endif

@@ -1,5 +1,9 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* The kernels that move whole cache lines. */
+/*
+ * The kernels that move whole cache lines, and fetch the next block meanwhile. Streaming stores
+ * bypass the cache, and are quick only for whole lines, so a row's last partial line is kept back
+ * until the next strip completes it.
+ */
 #ifndef CW_COPY_SIMD_WRITE_H
 #define CW_COPY_SIMD_WRITE_H
 
@@ -31,7 +35,7 @@ INLINE void copy_burst(char *to, const char *from, bool streams)
 		copy_line(to + i, from + i, streams);
 }
 
-INLINE void pull(struct cw_pacer *pacer, int64_t bytes)
+INLINE void fetch_due(struct cw_pacer *pacer, int64_t bytes)
 {
 	const int64_t one = INT64_C(1) << 32;
 
@@ -41,7 +45,7 @@ INLINE void pull(struct cw_pacer *pacer, int64_t bytes)
 		if (pacer->gather) {
 			uintptr_t ahead = pacer->origin + fetch[CW_GATHER_LEAD].at + CW_LINE - 1;
 
-			if (pacer->past) {
+			if (pacer->nontemporal) {
 				UNROLL
 				for (int i = 0; i < CW_BURST; i += CW_LINE)
 					__builtin_prefetch((const void *)(ahead + i), 0, 0);
@@ -56,11 +60,11 @@ INLINE void pull(struct cw_pacer *pacer, int64_t bytes)
 	}
 }
 
-KERNEL void pull_ahead(struct cw_pacer *shared, int64_t bytes)
+KERNEL void fetch_ahead(struct cw_pacer *shared, int64_t bytes)
 {
 	struct cw_pacer pacer = *shared;
 
-	pull(&pacer, bytes);
+	fetch_due(&pacer, bytes);
 	*shared = pacer;
 }
 
@@ -71,19 +75,19 @@ INLINE int64_t copy_lines(char *to, const char *from, int64_t bytes, struct cw_p
 	int64_t done = 0;
 
 	for (; done + CW_BURST <= bytes; done += CW_BURST) {
-		pull(pacer, CW_BURST);
+		fetch_due(pacer, CW_BURST);
 		copy_burst(to + done, from + done, streams);
 	}
-	pull(pacer, bytes - done);
+	fetch_due(pacer, bytes - done);
 	for (; done + CW_LINE <= bytes; done += CW_LINE)
 		copy_line(to + done, from + done, streams);
 	return done;
 }
 
-KERNEL void store_rows(const struct cw_rows *given, struct cw_flow *flow)
+KERNEL void store_rows(const struct cw_rows *given, struct cw_lookahead *lookahead)
 {
 	const struct cw_rows rows = *given;
-	struct cw_pacer pacer = flow->pacer;
+	struct cw_pacer pacer = lookahead->pacer;
 
 	for (int64_t row = 0; row < rows.count; row++) {
 		char *to = rows.dst + row * rows.dst_pitch;
@@ -95,39 +99,40 @@ KERNEL void store_rows(const struct cw_rows *given, struct cw_flow *flow)
 		else if (done < rows.bytes)
 			copy_line(to + rows.bytes - CW_LINE, from + rows.bytes - CW_LINE, false);
 	}
-	flow->pacer = pacer;
+	lookahead->pacer = pacer;
 }
 
-INLINE void write_tail(struct cw_flow *flow, int64_t tail)
+INLINE void write_tail(struct cw_lookahead *lookahead, int64_t tail)
 {
-	char *end = flow->tail_end[tail];
+	char *end = lookahead->tail_end[tail];
 	int64_t bytes = (int64_t)((uintptr_t)end % CW_LINE);
 
 	if (end)
-		copy_part(end - bytes, flow->tail[tail], bytes);
+		copy_part(end - bytes, lookahead->tail[tail], bytes);
 }
 
 /* Only whole lines are streamed: memory would have to read a partial one back, slowly. */
-KERNEL __attribute__((noinline)) void stream_any(const struct cw_rows *given, struct cw_flow *flow,
-						 int64_t first, int64_t tail, int tail_step)
+KERNEL __attribute__((noinline)) void stream_any(const struct cw_rows *given,
+						 struct cw_lookahead *lookahead, int64_t first,
+						 int64_t tail, int tail_step)
 {
 	const struct cw_rows rows = *given;
-	struct cw_pacer pacer = flow->pacer;
+	struct cw_pacer pacer = lookahead->pacer;
 
 	for (int64_t row = first; row < rows.count; row++, tail += tail_step) {
-		char *to = rows.dst + row * rows.dst_pitch, *line = flow->tail[tail];
+		char *to = rows.dst + row * rows.dst_pitch, *line = lookahead->tail[tail];
 		const char *from = rows.src + row * rows.src_pitch;
 		int64_t offset = (int64_t)((uintptr_t)to % CW_LINE);
 		int64_t done = MIN(-offset & (CW_LINE - 1), rows.bytes);
 		bool keeps = false;
 
-		if (flow->tail_end[tail] == to) {
+		if (lookahead->tail_end[tail] == to) {
 			fill_line(line, offset, from, done);
 			keeps = offset + done < CW_LINE;
 			if (!keeps)
 				copy_line(to - offset, line, true);
 		} else {
-			write_tail(flow, tail);
+			write_tail(lookahead, tail);
 			if (done)
 				copy_part(to, from, done);
 		}
@@ -137,21 +142,22 @@ KERNEL __attribute__((noinline)) void stream_any(const struct cw_rows *given, st
 			fill_line(line, 0, from + done, rows.bytes - done);
 			keeps = true;
 		}
-		flow->tail_end[tail] = keeps ? to + rows.bytes : NULL;
+		lookahead->tail_end[tail] = keeps ? to + rows.bytes : NULL;
 	}
-	flow->pacer = pacer;
+	lookahead->pacer = pacer;
 }
 
 /*
  * The inside of a transposition has rows of one burst, which go on where their tails end. There
  * are only a few cycles to spend on each. Gives how many rows were of that kind.
  */
-INLINE int64_t stream_bursts(const struct cw_rows *rows, struct cw_flow *flow, int64_t tail)
+INLINE int64_t stream_bursts(const struct cw_rows *rows, struct cw_lookahead *lookahead,
+			     int64_t tail)
 {
 	const int64_t count = rows->count, pitch = rows->dst_pitch;
-	struct cw_pacer pacer = flow->pacer;
+	struct cw_pacer pacer = lookahead->pacer;
 	const char *from = rows->src;
-	char *to = rows->dst, *line = flow->tail[tail], **end = &flow->tail_end[tail];
+	char *to = rows->dst, *line = lookahead->tail[tail], **end = &lookahead->tail_end[tail];
 	int64_t row = 0;
 
 	for (; row < count; row++, to += pitch, from += CW_BURST, line += CW_LINE) {
@@ -159,7 +165,7 @@ INLINE int64_t stream_bursts(const struct cw_rows *rows, struct cw_flow *flow, i
 
 		if (offset && end[row] != to)
 			break;
-		pull(&pacer, CW_BURST);
+		fetch_due(&pacer, CW_BURST);
 		if (!offset) {
 			copy_burst(to, from, true);
 			continue;
@@ -172,25 +178,25 @@ INLINE int64_t stream_bursts(const struct cw_rows *rows, struct cw_flow *flow, i
 		fill_line(line, 0, from + CW_BURST - offset, offset);
 		end[row] = to + CW_BURST;
 	}
-	flow->pacer = pacer;
+	lookahead->pacer = pacer;
 	return row;
 }
 
-KERNEL void stream_rows(const struct cw_rows *rows, struct cw_flow *flow, int64_t tail,
+KERNEL void stream_rows(const struct cw_rows *rows, struct cw_lookahead *lookahead, int64_t tail,
 			int tail_step)
 {
 	int64_t done = 0;
 
 	if (tail_step && rows->bytes == CW_BURST && rows->src_pitch == CW_BURST)
-		done = stream_bursts(rows, flow, tail);
+		done = stream_bursts(rows, lookahead, tail);
 	if (done < rows->count)
-		stream_any(rows, flow, done, tail + done, tail_step);
+		stream_any(rows, lookahead, done, tail + done, tail_step);
 }
 
-KERNEL void finish(struct cw_flow *flow, int64_t tails)
+KERNEL void finish(struct cw_lookahead *lookahead, int64_t tails)
 {
 	for (int64_t tail = 0; tail < tails; tail++)
-		write_tail(flow, tail);
+		write_tail(lookahead, tail);
 	fence();
 }
 

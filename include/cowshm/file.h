@@ -32,6 +32,17 @@ COW_API int cow_file_load(cow_region *region, const char *path,
 			  const struct cow_file_options *options, cow_buf **out);
 
 /**
+ * cow_file_matches() - Whether cow_file_load() would now give what @buf holds.
+ * @same: true if dtypes, shapes, names, their order, metadata and all elements' bytes are the same.
+ *
+ * It reads the file up to the first difference, and takes no memory of the region.
+ *
+ * Return: 0, or as cow_file_load().
+ */
+COW_API int cow_file_matches(const cow_buf *buf, const char *path,
+			     const struct cow_file_options *options, bool *same);
+
+/**
  * cow_file_save() - Write @buf to a new file, sync it, and rename it to @path.
  * @path: its ending picks the format: ".npy", ".safetensors", or ".json" for an index with shards
  *        beside it. With any other, a tensor is saved as .npy, a checkpoint as safetensors, and

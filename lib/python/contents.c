@@ -130,6 +130,32 @@ PyObject *cw_region_load(PyObject *self, PyObject *bytes)
 	return cw_buffer_new(err, &buf);
 }
 
+PyObject *cw_buffer_matches_file(PyObject *self, PyObject *bytes)
+{
+	struct cow_file_options options = { mind_signals };
+	char *path;
+	bool same;
+	int err;
+
+	if (PyBytes_AsStringAndSize(bytes, &path, NULL))
+		return NULL;
+	UNLOCKED(err = cow_file_matches(cw_handle_of(self), path, &options, &same));
+	return err ? cw_raise(err) : PyBool_FromLong(same);
+}
+
+/* Whether the bytes at an address are the buffer's. */
+PyObject *cw_buffer_equals(PyObject *self, PyObject *number)
+{
+	const cow_buf *buf = cw_handle_of(self);
+	void *other;
+	int order;
+
+	if (!cw_to_address(number, &other))
+		return NULL;
+	BULK(cow_size(buf), order = memcmp(cow_data(buf), other, cow_size(buf)));
+	return PyBool_FromLong(!order);
+}
+
 PyObject *cw_buffer_describe(PyObject *self, PyObject *args)
 {
 	struct cow_layout layout;

@@ -14,6 +14,7 @@ core_sources += \
 	lib/tensor/io.h \
 	lib/tensor/job.c \
 	lib/tensor/layout.c \
+	lib/tensor/match.c \
 	lib/tensor/npy.c \
 	lib/tensor/npy.h \
 	lib/tensor/npy_header.c \

@@ -68,25 +68,43 @@ static struct cw_job start_job(const struct cow_file_options *options)
 	return (struct cw_job){ options ? *options : (struct cow_file_options){ 0 } };
 }
 
-int cow_file_load(cow_region *region, const char *path, const struct cow_file_options *options,
-		  cow_buf **out)
+static int load_path(cow_region *region, const char *path, struct cw_job *job, cow_buf **out)
 {
-	struct cw_job job = start_job(options);
+	DIR *folder = opendir(path);
 	char found[PATH_MAX];
 	int error = 0;
-	DIR *folder;
 
-	if (!path)
-		return cw_null("load a file: the path");
-	folder = opendir(path);
 	if (folder) {
 		error = find_in_folder(folder, path, found);
 		closedir(folder);
 		path = error ? path : found;
 	}
 	if (!error)
-		error = load(region, path, &job, out);
+		error = load(region, path, job, out);
 	return error ? cw_explain(error, "load %s", path) : 0;
+}
+
+int cow_file_load(cow_region *region, const char *path, const struct cow_file_options *options,
+		  cow_buf **out)
+{
+	struct cw_job job = start_job(options);
+
+	return path ? load_path(region, path, &job, out) : cw_null("load a file: the path");
+}
+
+int cow_file_matches(const cow_buf *buf, const char *path, const struct cow_file_options *options,
+		     bool *same)
+{
+	struct cw_job job = start_job(options);
+	cow_buf *none;
+	int error;
+
+	if (!buf || !path || !same)
+		return cw_null("compare a file: an argument");
+	job.expected = buf;
+	error = load_path(NULL, path, &job, &none);
+	*same = !error;
+	return job.differs ? 0 : error;
 }
 
 static enum cw_file_format format_for(const char *path, enum cow_kind kind)

@@ -14,10 +14,12 @@
 /* The most that is read or written between two reports, and the size of staging memory. */
 #define CW_CHUNK ((size_t)8 << 20)
 
-/* One load or save. */
+/* One load, comparison or save. */
 struct cw_job {
 	struct cow_file_options options;
 	uint64_t done, total, reported; /* bytes of data */
+	const cow_buf *expected;	/* if set, a load compares with it, and makes no buffer */
+	bool differs;
 };
 
 /* Add up the total and tell the caller, before any memory is taken, which can be slow. */
@@ -57,6 +59,15 @@ enum cw_file_format {
 
 /* -EBADMSG, saying what the file is instead, unless it starts like a format that can be loaded. */
 int cw_recognize(const struct cw_input *input, enum cw_file_format *out);
+
+/* match.c: each fails, and sets cw_job.differs, unless cw_job.expected is as the file says. */
+
+/* *@data gets the first element. */
+int cw_match_tensor(struct cw_job *job, const struct cow_layout *layout, const void **data);
+int cw_match_directory(struct cw_job *job, const struct cow_entry *entries, size_t count,
+		       const struct cow_metadata *metadata, size_t metadata_count);
+int cw_match_data(const struct cw_input *input, uint64_t at, const void *data, size_t size,
+		  struct cw_job *job);
 
 /* A file that replaces another only once it is whole. */
 struct cw_output {

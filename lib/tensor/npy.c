@@ -63,8 +63,10 @@ static void swap_bytes(void *data, size_t size, enum cow_dtype dtype)
 
 struct reading {
 	const struct cw_input *input;
+	const struct cw_npy_header *header;
 	uint64_t at;
 	void *data;
+	const void *expected; /* instead, in a comparison */
 	struct cw_job *job;
 };
 
@@ -79,42 +81,83 @@ static int read_piece(const struct cow_layout *piece, const struct cow_layout *d
 	return error ? error : cw_layout_copy(reading->data, piece, staging, dense, 1);
 }
 
-/* A file in Fortran order is the transpose in C order. */
-static int read_transposed(struct reading *reading, const struct cow_layout *layout)
+/* The layout whose C order is the file's order: in Fortran order, that is the transpose. */
+static struct cow_layout in_file_order(const struct cw_npy_header *header)
 {
-	struct cow_layout transposed = *layout;
+	const struct cow_layout *layout = &header->layout;
+	struct cow_layout ordered = *layout;
 
-	for (int i = 0; i < layout->ndim; i++) {
-		transposed.shape[i] = layout->shape[layout->ndim - 1 - i];
-		transposed.strides[i] = layout->strides[layout->ndim - 1 - i];
+	for (int i = 0; header->fortran_order && i < layout->ndim; i++) {
+		ordered.shape[i] = layout->shape[layout->ndim - 1 - i];
+		ordered.strides[i] = layout->strides[layout->ndim - 1 - i];
 	}
-	return cw_for_each_piece(&transposed, read_piece, reading);
+	return ordered;
+}
+
+static int read_array(cow_region *region, struct reading *reading, cow_buf **out)
+{
+	const struct cw_npy_header *header = reading->header;
+	const struct cow_layout *layout = &header->layout, ordered = in_file_order(header);
+	struct cw_job *job = reading->job;
+	int error = cow_tensor_alloc(region, layout->dtype, layout->shape, layout->ndim,
+				     job->options.alloc_flags, out);
+
+	if (!error)
+		error = cow_mutable_data(*out, &reading->data);
+	if (!error && header->fortran_order)
+		error = cw_for_each_piece(&ordered, read_piece, reading);
+	else if (!error)
+		error = cw_input_read_data(reading->input, reading->at, reading->data, job->total,
+					   job);
+	if (!error && header->big_endian)
+		swap_bytes(reading->data, job->total, layout->dtype);
+	return error;
+}
+
+/* Put a piece of the expected tensor as the file would have it, and compare. */
+static int match_piece(const struct cow_layout *piece, const struct cow_layout *dense,
+		       void *staging, void *arg)
+{
+	struct reading *reading = arg;
+	size_t size = cw_layout_bytes(dense);
+	int error = cw_layout_copy(staging, dense, reading->expected, piece, 1);
+
+	if (!error && reading->header->big_endian)
+		swap_bytes(staging, size, dense->dtype);
+	if (!error)
+		error = cw_match_data(reading->input, reading->at, staging, size, reading->job);
+	reading->at += size;
+	return error;
+}
+
+static int match_array(struct reading *reading)
+{
+	const struct cw_npy_header *header = reading->header;
+	const struct cow_layout ordered = in_file_order(header);
+	struct cw_job *job = reading->job;
+	int error = cw_match_tensor(job, &header->layout, &reading->expected);
+
+	if (error)
+		return error;
+	if (header->fortran_order || header->big_endian)
+		return cw_for_each_piece(&ordered, match_piece, reading);
+	return cw_match_data(reading->input, reading->at, reading->expected, job->total, job);
 }
 
 int cw_npy_load(cow_region *region, const struct cw_input *input, struct cw_job *job, cow_buf **out)
 {
-	struct reading reading = { .input = input, .job = job };
 	struct cw_npy_header header;
-	const struct cow_layout *layout = &header.layout;
+	struct reading reading = { .input = input, .header = &header, .job = job };
 	cow_buf *buf = NULL;
 	int error = read_header(input, &header, &reading.at);
 
 	if (error)
 		return error;
-	error = cw_input_expect_size(input, reading.at + cw_layout_bytes(layout));
+	error = cw_input_expect_size(input, reading.at + cw_layout_bytes(&header.layout));
 	if (!error)
-		error = cw_job_begin(job, &(struct cow_entry){ .layout = *layout }, 1);
+		error = cw_job_begin(job, &(struct cow_entry){ .layout = header.layout }, 1);
 	if (!error)
-		error = cow_tensor_alloc(region, layout->dtype, layout->shape, layout->ndim,
-					 job->options.alloc_flags, &buf);
-	if (!error)
-		error = cow_mutable_data(buf, &reading.data);
-	if (!error && header.fortran_order)
-		error = read_transposed(&reading, layout);
-	else if (!error)
-		error = cw_input_read_data(input, reading.at, reading.data, job->total, job);
-	if (!error && header.big_endian)
-		swap_bytes(reading.data, job->total, layout->dtype);
+		error = job->expected ? match_array(&reading) : read_array(region, &reading, &buf);
 	if (!error)
 		error = cw_input_unchanged(input, &input->status);
 	return cw_hand_over(error, buf, out);

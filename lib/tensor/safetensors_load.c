@@ -193,7 +193,10 @@ static int allocate(cow_region *region, const struct loading *loading, cow_buf *
 
 		error = error ? error : cw_array_append(&pairs, &pair, sizeof(pair));
 	}
-	if (!error)
+	if (!error && loading->job->expected)
+		error = cw_match_directory(loading->job, entries, count, pairs.data,
+					   pairs.size / sizeof(struct cow_metadata));
+	else if (!error)
 		error = cow_checkpoint_alloc(region, entries, count, pairs.data,
 					     pairs.size / sizeof(struct cow_metadata),
 					     loading->job->options.alloc_flags, out);
@@ -201,26 +204,39 @@ static int allocate(cow_region *region, const struct loading *loading, cow_buf *
 	return error;
 }
 
+/* Read the tensor at @at to its place in @checkpoint, or compare it with the one expected. */
+static int read_tensor(const struct cw_input *input, uint64_t at, cow_buf *checkpoint, size_t index,
+		       struct cw_job *job)
+{
+	struct cow_entry placed;
+	void *data;
+	int error =
+		cow_checkpoint_entry(job->expected ? job->expected : checkpoint, index, &placed);
+
+	if (error)
+		return error;
+	if (job->expected)
+		return cw_match_data(input, at,
+				     (const char *)cow_data(job->expected) + placed.layout.offset,
+				     cw_layout_bytes(&placed.layout), job);
+	error = cow_mutable_data(checkpoint, &data);
+	return error ? error :
+		       cw_input_read_data(input, at, (char *)data + placed.layout.offset,
+					  cw_layout_bytes(&placed.layout), job);
+}
+
 /* The shard's tensors are those of @checkpoint from @first on. */
 static int read_shard(const struct loading *loading, const struct shard *shard, cow_buf *checkpoint,
 		      size_t first)
 {
-	struct cow_entry placed;
 	struct cw_input input;
-	void *data;
-	int error = cow_mutable_data(checkpoint, &data);
+	int error = open_shard(loading, shard, &input);
 
-	if (!error)
-		error = open_shard(loading, shard, &input);
 	if (error)
 		return error;
-	for (size_t i = 0; i < shard->file.count && !error; i++) {
-		error = cow_checkpoint_entry(checkpoint, first + i, &placed);
-		if (!error)
-			error = cw_input_read_data(&input, shard->file.entries[i].layout.offset,
-						   (char *)data + placed.layout.offset,
-						   cw_layout_bytes(&placed.layout), loading->job);
-	}
+	for (size_t i = 0; i < shard->file.count && !error; i++)
+		error = read_tensor(&input, shard->file.entries[i].layout.offset, checkpoint,
+				    first + i, loading->job);
 	if (!error)
 		error = cw_input_unchanged(&input, &shard->status);
 	close_shard(shard, &input);

@@ -222,3 +222,36 @@ Test(file, a_failure_of_any_allocation_or_system_call_leaves_nothing_behind)
 	}
 	cr_assert_gt(failures, 15);
 }
+
+static bool matches(const cow_buf *buf, const char *path)
+{
+	bool same;
+
+	OK(cow_file_matches(buf, path, NULL, &same));
+	return same;
+}
+
+Test(file, a_file_matches_only_the_buffer_that_loading_it_gives)
+{
+	cow_buf *tensor = iota(SHAPE(300, 400)), *pair = pair_of(tensor);
+	cow_buf **edited = slot(), **bare = slot();
+	void *data;
+	bool same;
+
+	OK(cow_file_save(tensor, "t.npy", NULL));
+	OK(cow_file_save(pair, "p.json", &(struct cow_file_options){ .shard_size = 1 }));
+	CHECK(matches(tensor, "t.npy") && matches(pair, "p.json"));
+	CHECK(!matches(pair, "t.npy") && !matches(tensor, "p.json"));
+	CHECK(!matches(iota(SHAPE(400, 300)), "t.npy"));
+	OK(cow_clone(pair, edited));
+	OK(cow_mutable_data(*edited, &data));
+	((char *)data)[cow_size(pair) - 1] ^= 1;
+	CHECK(!matches(*edited, "p.json"));
+	OK(cow_checkpoint_create(region, (const char *[]){ "a", "b" },
+				 (cow_buf *[]){ tensor, tensor }, 2, NULL, 0, 0, bare));
+	OK(cow_file_save(*bare, "bare.safetensors", NULL));
+	CHECK(matches(*bare, "bare.safetensors"));
+	CHECK(!matches(*bare, "p.json") && !matches(pair, "bare.safetensors"));
+	FAILS(cow_file_matches(tensor, "absent", NULL, &same), ENOENT, "absent");
+	FAILS(cow_file_matches(NULL, "t.npy", NULL, &same), EINVAL, "NULL");
+}

@@ -1,17 +1,23 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /* _core.Buffer: a handle. Its buffer protocol gives the pointer of cow_map(). */
 #include "module.h"
+#include "ranges.h"
 
 struct buffer {
 	struct object object;
 	Py_ssize_t exports;
-	struct buffer *next, **link;
+	struct cw_range range, **set; /* the set that it is in, or NULL */
 	cow_pin *pin;
 	PyObject *on_drop; /* gets the handle and the pin, in a new Buffer, when this one goes */
 };
 
 /* Mapped buffers to find by address: COW_SHARED ones, and other COW_PINNED ones. */
-static struct buffer *shared_buffers, *pinned_buffers;
+static struct cw_range *shared_buffers, *pinned_buffers;
+
+static struct buffer *buffer_of(struct cw_range *range)
+{
+	return range ? (struct buffer *)((char *)range - offsetof(struct buffer, range)) : NULL;
+}
 
 static void close_handle(void *buf)
 {
@@ -27,9 +33,9 @@ void cw_buffer_forget(PyObject *self)
 {
 	struct buffer *buffer = (struct buffer *)self;
 
-	if (buffer->link && (*buffer->link = buffer->next))
-		buffer->next->link = buffer->link;
-	buffer->link = NULL;
+	if (buffer->set)
+		cw_ranges_remove(buffer->set, &buffer->range);
+	buffer->set = NULL;
 	buffer->object.handle = NULL;
 }
 
@@ -87,11 +93,10 @@ static int buffer_get(PyObject *self, Py_buffer *view, int flags)
 		cw_raise(err);
 		return -1;
 	}
-	if (cow_flags(buf) & (COW_SHARED | COW_PINNED) && !buffer->link) {
-		buffer->link = cow_flags(buf) & COW_SHARED ? &shared_buffers : &pinned_buffers;
-		if ((buffer->next = *buffer->link))
-			buffer->next->link = &buffer->next;
-		*buffer->link = buffer;
+	if (cow_flags(buf) & (COW_SHARED | COW_PINNED) && !buffer->set) {
+		buffer->set = cow_flags(buf) & COW_SHARED ? &shared_buffers : &pinned_buffers;
+		cw_ranges_add(buffer->set, &buffer->range, (uintptr_t)data,
+			      (uintptr_t)data + cow_size(buf));
 	}
 	buffer->exports++;
 	return PyBuffer_FillInfo(view, self, data, cow_size(buf), 0, flags);
@@ -263,16 +268,11 @@ static PyObject *slice_at(PyObject *Py_UNUSED(module), PyObject *args)
 	return err == -ENOENT ? Py_NewRef(Py_None) : cw_buffer_new(err, &buf);
 }
 
-static struct buffer *find(struct buffer *buffer, const void *address, size_t size, size_t *offset)
+static struct buffer *find(struct cw_range *set, const void *address, size_t size)
 {
-	for (; buffer; buffer = buffer->next) {
-		const cow_buf *whole = buffer->object.handle;
+	uintptr_t start = (uintptr_t)address;
 
-		*offset = (uintptr_t)address - (uintptr_t)cow_data(whole);
-		if (*offset < cow_size(whole) && size <= cow_size(whole) - *offset)
-			break;
-	}
-	return buffer;
+	return buffer_of(cw_ranges_find(set, start, start + (size ? size : 1)));
 }
 
 /* A new handle on just these bytes. */
@@ -285,9 +285,10 @@ static PyObject *shared_at(PyObject *Py_UNUSED(module), PyObject *args)
 
 	if (!cw_parse_range(args, &address, &size))
 		return NULL;
-	buffer = find(shared_buffers, address, size, &offset);
+	buffer = find(shared_buffers, address, size);
 	if (!buffer)
 		Py_RETURN_NONE;
+	offset = (uintptr_t)address - buffer->range.start;
 	return cw_buffer_new(cow_slice(buffer->object.handle, offset, size, &slice), &slice);
 }
 
@@ -295,23 +296,22 @@ static PyObject *shared_at(PyObject *Py_UNUSED(module), PyObject *args)
 static PyObject *lockable_at(PyObject *Py_UNUSED(module), PyObject *args)
 {
 	struct buffer *buffer;
-	size_t size, offset;
 	void *address;
+	size_t size;
 
 	if (!cw_parse_range(args, &address, &size))
 		return NULL;
-	buffer = find(pinned_buffers, address, size, &offset);
+	buffer = find(pinned_buffers, address, size);
 	if (!buffer)
-		buffer = find(shared_buffers, address, size, &offset);
+		buffer = find(shared_buffers, address, size);
 	return Py_NewRef(buffer ? (PyObject *)buffer : Py_None);
 }
 
-static int append_watched(PyObject *list, struct buffer *buffer)
+static int append_watched(struct cw_range *range, void *list)
 {
-	for (; buffer; buffer = buffer->next)
-		if (buffer->on_drop && PyList_Append(list, (PyObject *)buffer))
-			return -1;
-	return 0;
+	struct buffer *buffer = buffer_of(range);
+
+	return buffer->on_drop ? PyList_Append(list, (PyObject *)buffer) : 0;
 }
 
 /* The mapped Buffers that have an on_drop. */
@@ -319,7 +319,8 @@ static PyObject *watched(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
 {
 	PyObject *list = PyList_New(0);
 
-	if (list && (append_watched(list, pinned_buffers) || append_watched(list, shared_buffers)))
+	if (list && (cw_ranges_each(pinned_buffers, append_watched, list) ||
+		     cw_ranges_each(shared_buffers, append_watched, list)))
 		Py_CLEAR(list);
 	return list;
 }

@@ -10,6 +10,7 @@ import multiprocessing
 import os
 import statistics
 import sys
+import tempfile
 import time
 from multiprocessing import resource_tracker, shared_memory
 from pathlib import Path
@@ -320,7 +321,50 @@ def shared_list():
         del records
 
 
-BENCHMARKS = [round_trip, resend, loader, clone, snapshot, gpt2, shared_list]
+def crowd_costs(kind, count):
+    """Seconds for each of `count` live arrays, and for an ordinary one beside them."""
+    arrays, plain = [], np.zeros(512, "i4")
+    steps = {
+        "create": lambda: arrays.extend(
+            cowshm.zeros(512, "i4", **{kind: True}) for _ in range(count)
+        ),
+        "clone all": lambda: cowshm.clone(arrays),
+        "publish an ordinary array": lambda: [cowshm.publish("x", plain) for _ in range(count)],
+        "drop": arrays.clear,
+    }
+    return {name: timed(step) / count for name, step in steps.items()}
+
+
+def crowd():
+    print("for each array, among 2,000 and among 100,000 live ones (target: within 2x)")
+    for kind in ("shared_writes", "pinned"):
+        turns = [(crowd_costs(kind, 2000), crowd_costs(kind, 100_000)) for _ in range(3)]
+        for name in turns[0][0]:
+            few, many = (statistics.median(turn[i][name] for turn in turns) for i in (0, 1))
+            print(f"  {f'{kind}: {name}':44}{few * 1e6:9.2f} us{many * 1e6:9.2f} us", end="")
+            print(f"{many / few:9.2f}x", flush=True)
+
+
+def load():
+    with tempfile.TemporaryDirectory() as folder:
+        np.save(path := f"{folder}/x.npy", np.ones(512 * MIB, "u1"))
+        np.save(other := f"{folder}/y.npy", cowshm.load(path))
+        held, warm = cowshm.load(path), np.ones(512 * MIB, "u1")
+
+        def read_into_warm_memory():
+            with open(path, "rb", 0) as file:
+                file.readinto(warm)
+
+        turns = {
+            "numpy.load": lambda: timed(lambda: np.load(path)),
+            "read() into warm memory": lambda: timed(read_into_warm_memory),
+            "cowshm.load, the first": lambda: timed(lambda: cowshm.load(other)),
+            "cowshm.load, with another holder": lambda: timed(lambda: cowshm.load(path)),
+        }
+        report(f"load {held.nbytes // MIB} MiB from the page cache", medians(turns, 5))
+
+
+BENCHMARKS = [round_trip, resend, loader, clone, snapshot, load, gpt2, shared_list, crowd]
 
 if __name__ == "__main__":
     chosen = {benchmark.__name__: benchmark for benchmark in BENCHMARKS}

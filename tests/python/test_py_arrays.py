@@ -213,6 +213,24 @@ def test_overlapping_windows_go_on_sharing_writes_and_their_clone_does_not():
     assert all((holder == 5).all() for holder in holders) and clone.sum() == 1
 
 
+def test_shared_writes_are_found_among_many_overlapping_holders_that_come_and_go():
+    rng, size = random.Random(4), 3000
+    models = [np.zeros(size, "i4") for _ in range(8)]
+    live = [(cowshm.zeros(size, "i4", shared_writes=True), model) for model in models]
+    for step in range(4000):
+        if len(live) > 1 and rng.random() < (0.3 if step < 2500 else 0.8):
+            live.pop(rng.randrange(len(live)))
+            continue
+        array, model = rng.choice(live)
+        start = rng.randrange(len(array)) // rng.choice([1, 50])
+        part = slice(start, start + rng.choice([1, 100, size]))
+        live.append((cowshm.share(array[part]), model[part]))
+        live[-1][0][:] = model[part] = step
+        assert np.array_equal(array, model)
+        cowshm.share(model)[:] = -1
+    assert all(np.array_equal(array, model) for array, model in live)
+
+
 def test_shared_writes_do_not_silently_stop_at_another_region(region):
     array = cowshm.share(np.ones(4), shared_writes=True)
     with pytest.raises(ValueError, match="cannot share its writes"):

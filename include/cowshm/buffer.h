@@ -75,6 +75,15 @@ COW_API int cow_slice(cow_buf *buf, size_t offset, size_t size, cow_buf **out);
 COW_API int cow_slice_at(const void *address, size_t size, cow_buf **out);
 
 /**
+ * cow_base_at() - Which allocation cow_slice_at() of these bytes may keep alive, and its size.
+ * @base: gets a value to compare, which is the same for all mapped parts of one allocation. If a
+ *        slice would be a copy, it gets NULL, and *@base_size gets @size.
+ *
+ * Return: as cow_slice_at().
+ */
+COW_API int cow_base_at(const void *address, size_t size, const void **base, size_t *base_size);
+
+/**
  * cow_mapped_at() - The handle that cow_map() has mapped around @address, or NULL.
  *
  * It takes no lock and no reference: the handle is still its owner's.

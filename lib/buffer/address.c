@@ -131,3 +131,34 @@ int cow_slice_at(const void *address, size_t size, cow_buf **out)
 			       size, address);
 	return cow_slice(buf, (const char *)address - buf->mapping->data, size, out);
 }
+
+int cow_base_at(const void *address, size_t size, const void **base, size_t *base_size)
+{
+	cow_buf *buf = find((uintptr_t)address, size);
+	struct cw_mapping *mapping;
+	int err;
+
+	if (!buf)
+		return cw_fail(ENOENT, "%zu bytes at %p are not inside a mapped buffer", size,
+			       address);
+	err = cw_handle_check(buf, base ? base_size : NULL, "find a base");
+	if (err)
+		return err;
+	*base = NULL;
+	*base_size = size;
+	mapping = buf->mapping;
+	cw_gate_enter();
+	pthread_mutex_lock(&mapping->lock);
+	if (mapping->state == CW_THROUGH || (mapping->state == CW_OVER && !mapping->ceded)) {
+		const struct cw_local *local = buf->local;
+		const struct cw_context *context =
+			&cw_region_of(buf)->core.contexts[local->sort == CW_LAYERED ?
+								  local->layers->version->base :
+								  local->context];
+
+		*base = context;
+		*base_size = context->size;
+	}
+	pthread_mutex_unlock(&mapping->lock);
+	return cw_end(0);
+}

@@ -11,6 +11,7 @@ python_modules = \
 	lib/python/cowshm/_list.py \
 	lib/python/cowshm/_load.py \
 	lib/python/cowshm/_multiprocessing.py \
+	lib/python/cowshm/_overlap.py \
 	lib/python/cowshm/_pack.py \
 	lib/python/cowshm/_region.py \
 	lib/python/cowshm/_sync.py \

@@ -268,6 +268,24 @@ static PyObject *slice_at(PyObject *Py_UNUSED(module), PyObject *args)
 	return err == -ENOENT ? Py_NewRef(Py_None) : cw_buffer_new(err, &buf);
 }
 
+/* (an id or 0, a size), or None outside mapped buffers. */
+static PyObject *base_at(PyObject *Py_UNUSED(module), PyObject *args)
+{
+	size_t size, base_size;
+	const void *base;
+	void *address;
+	int err;
+
+	if (!cw_parse_range(args, &address, &size))
+		return NULL;
+	if (!cow_mapped_at(address))
+		Py_RETURN_NONE;
+	BULK(size, err = cow_base_at(address, size, &base, &base_size));
+	if (err)
+		return err == -ENOENT ? Py_NewRef(Py_None) : cw_raise(err);
+	return Py_BuildValue("nn", (Py_ssize_t)base, (Py_ssize_t)base_size);
+}
+
 static struct buffer *find(struct cw_range *set, const void *address, size_t size)
 {
 	uintptr_t start = (uintptr_t)address;
@@ -326,9 +344,7 @@ static PyObject *watched(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
 }
 
 PyMethodDef cw_buffer_functions[] = {
-	{ "slice_at", slice_at, METH_VARARGS },
-	{ "shared_at", shared_at, METH_VARARGS },
-	{ "lockable_at", lockable_at, METH_VARARGS },
-	{ "watched", watched, METH_NOARGS },
-	{ NULL },
+	{ "slice_at", slice_at, METH_VARARGS },	  { "base_at", base_at, METH_VARARGS },
+	{ "shared_at", shared_at, METH_VARARGS }, { "lockable_at", lockable_at, METH_VARARGS },
+	{ "watched", watched, METH_NOARGS },	  { NULL },
 };

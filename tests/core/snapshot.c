@@ -211,10 +211,16 @@ Test(snapshot, a_slice_costs_what_the_slice_costs_and_is_found_by_address)
 	cow_region *region = t_region(0);
 	cow_buf *buf = t_buffer(region, SIZE, 0, 1), *tiny, *part;
 	char *data = t_map(buf);
+	const void *base;
+	size_t base_size;
 
 	CHECK(cow_mapped_at(data) == buf && cow_mapped_at(data + SIZE - 1) == buf);
 	CHECK(!cow_mapped_at(data + SIZE) && !cow_mapped_at(&part) && !cow_mapped_at(NULL));
 	FAILS(cow_slice_at(data + 1, SIZE, &part), ENOENT, "not inside");
+	FAILS(cow_base_at(data + 1, SIZE, &base, &base_size), ENOENT, "not inside");
+	FAILS(cow_base_at(data, 1, NULL, &base_size), EINVAL, "NULL");
+	OK(cow_base_at(data + 1001, 100, &base, &base_size));
+	CHECK(base && base_size == SIZE);
 	OK(cow_slice_at(data + 1001, 100, &tiny));
 	OK(memcmp(cow_data(tiny), data + 1001, 100));
 	cow_release(t_clone(buf));

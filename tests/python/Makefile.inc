@@ -12,7 +12,8 @@ EXTRA_DIST += \
 	tests/python/test_py_packaging.py \
 	tests/python/test_py_scenarios.py \
 	tests/python/test_py_sync.py \
-	tests/python/test_py_torch.py
+	tests/python/test_py_torch.py \
+	tests/python/test_py_views.py
 
 if HAVE_PYTHON
 gpu_bundle_files += python tests/python/test_py_cuda.py

@@ -89,6 +89,7 @@ class _TensorFile:
 class _SpanPacker(Packer):
     """Leaves the layout of all arrays as it is, and gets the block for each span from `take`."""
 
+    lazy = False
     inline_max = sys.maxsize
 
     def __init__(self, region: _core.Region, take: Callable[[int, int], Block]) -> None:

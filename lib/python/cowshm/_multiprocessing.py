@@ -76,9 +76,9 @@ class Sender(Packer):
     def reducers(self) -> Reducers:
         return {**copyreg.dispatch_table, **ForkingPickler._extra_reducers}  # type: ignore[attr-defined]
 
-    def new_block(self, size: int, source: int = 0) -> Block:
+    def new_block(self, size: int, source: int = 0, flags: int = 0) -> Block:
         try:
-            return super().new_block(size, source)
+            return super().new_block(size, source, flags)
         except MemoryError:
             return _core.read(source, size) if source else bytearray(size)
 

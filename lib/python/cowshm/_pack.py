@@ -9,10 +9,9 @@ that is no larger than its own elements.
 import copyreg
 import functools
 import io
-import itertools
 import pickle
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -30,6 +29,7 @@ from ._arrays import (
     is_plain,
     loaded_torch,
 )
+from ._overlap import Box, box_of, by_elements, by_span, span_of
 
 Block: TypeAlias = _core.Buffer | bytearray
 # The index of an array's block, its offset in there, whether others are there too, and its form.
@@ -40,8 +40,11 @@ Reducers: TypeAlias = dict[type, Callable[[Any], Any]]
 INLINE_MAX = 1024
 # Below this the library copies instead of sharing, so gaps are not worth keeping.
 LAZY_MIN = 64 << 10
-# Arrays whose spans overlap are tested pair by pair for common elements only up to this many.
-PAIRWISE_MAX = 64
+# A view that is not copied keeps its whole allocation alive. That may be this many times as large
+# as the part of it that the value uses.
+BASE_MAX = 4
+# More views of one array than this are each tiny, so the array is first shared as a whole.
+MANY_VIEWS = 64
 ALIGNMENT = 16
 _SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 
@@ -70,33 +73,17 @@ def _take(index: int, attributes: dict[str, Any] | None = None) -> Any:
     return array
 
 
-def _disjoint(group: list[View]) -> bool:
-    if len(group) > PAIRWISE_MAX:
-        return False
-    try:
-        return not any(
-            np.shares_memory(a, b, max_work=10_000)  # type: ignore[arg-type]
-            for a, b in itertools.combinations(map(np.asarray, group), 2)
-        )
-    except np.exceptions.TooHardError:
-        return False
+def _is_pinned(start: int, size: int) -> bool:
+    source = _core.lockable_at(start, size)
+    return source is not None and bool(source.flags & _core.PINNED)
 
 
-def _groups(views: list[View], apart: Callable[[View], bool]) -> Iterator[list[View]]:
-    group: list[View] = []
-    end = 0
-    for view in sorted(views, key=lambda view: view.start):
-        if apart(view):
-            yield [view]
-        elif view.start < end:
-            group.append(view)
-            end = max(end, view.end)
-        else:
-            if group:
-                yield group
-            group, end = [view], view.end
-    if group:
-        yield group
+def _element_bytes(group: list[View]) -> int:
+    """At most this much of the group's span is elements. Equal views count once."""
+    if len(group) == 1:
+        return min(group[0].nbytes, group[0].end - group[0].start)
+    sizes = {(v.address, v.shape, v.strides, v.itemsize): v.nbytes for v in group}
+    return min(sum(sizes.values()), span_of(group)[1])
 
 
 class Packer:
@@ -109,6 +96,8 @@ class Packer:
     keep_shared = True
     # Whether a pinned array's copy is pinned too. A forked child would have no copy of its own.
     keep_pinned = True
+    # Whether BASE_MAX holds.
+    copy_small_views = True
     inline_max = INLINE_MAX
     keep_attributes = True
     holders: Reducers = holders
@@ -119,6 +108,7 @@ class Packer:
         self.places: list[Place] = []
         self._items: list[Any] = []
         self._total = 0  # bytes in all of the value's arrays
+        self._used: dict[int, int] = {}  # bytes that they use of each allocation
 
     def wants_array(self, array: Any) -> bool:
         return not array.dtype.hasobject and array.ndim < _core.MAX_DIMS
@@ -133,22 +123,31 @@ class Packer:
         """A new table, for everything else."""
         return dict(copyreg.dispatch_table)
 
-    def new_block(self, size: int, source: int = 0) -> Block:
+    def new_block(self, size: int, source: int = 0, flags: int = 0) -> Block:
         """A block of `size` bytes, filled from the address `source` unless that is 0."""
         if size > self.inline_max:
-            return self.region.alloc(size, self.flags, source, self._total)
+            return self.region.alloc(size, self.flags | flags, source, self._total)
         return _core.read(source, size) if source else bytearray(size)
 
     def existing_block(self, start: int, size: int, nbytes: int) -> Block | None:
         """The span as it is, if it need not be copied. `nbytes` of it are elements."""
         if self.keep_shared and (shared := _core.shared_at(start, size)) is not None:
             return shared
-        source = None if self.keep_pinned else _core.lockable_at(start, size)
-        if source is not None and source.flags & _core.PINNED:
+        if not self.lazy or size <= self.inline_max or nbytes < min(size, LAZY_MIN):
             return None
-        if self.lazy and size > self.inline_max and (nbytes >= LAZY_MIN or nbytes >= size):
-            return _core.slice_at(start, size)
-        return None
+        if (found := _core.base_at(start, size)) is None:
+            return None
+        base, base_size = found
+        if self.copy_small_views and base_size > BASE_MAX * max(self._used.get(base, 0), nbytes):
+            return None
+        if not self.keep_pinned and _is_pinned(start, size):
+            return None
+        return _core.slice_at(start, size)
+
+    def copy_flags(self, start: int, size: int) -> int:
+        """The flags that a copy from this span gets from it."""
+        pinned = self.keep_pinned and size > self.inline_max and _is_pinned(start, size)
+        return _core.PINNED if pinned else 0
 
     def pack(self, value: Any, protocol: int | None = 5) -> io.BytesIO | None:
         """Fill `blocks` and `places`. Gives the pickle, or None if `value` is just one array."""
@@ -204,13 +203,27 @@ class Packer:
         places: dict[View, Place] = {}
         views = [item for item in items if type(item) is View]
         self._total = sum(view.nbytes for view in views)
-        for group in _groups(views, self._apart):
+        groups = list(by_span(views, self._apart))
+        if self.lazy and len(groups) > 1:
+            self._add_up_bases(groups)
+        for group in groups:
             places.update(zip(group, self._place_group(group), strict=True))
         for item in items:
             if type(item) is View:
                 self.places.append(places[item])
             else:
                 self.places.append((self._add(item), 0, False, (BUFFER, None, (), None)))
+
+    def _add_up_bases(self, groups: list[list[View]]) -> None:
+        by_base: dict[int, list[View]] = {}
+        for group in groups:
+            if (found := _core.base_at(*span_of(group))) and (base := found[0]):
+                self._used[base] = self._used.get(base, 0) + _element_bytes(group)
+                by_base.setdefault(base, []).extend(group)
+        for base, views in by_base.items():
+            # The library copies a tiny slice of an array that has never been shared.
+            if len(views) > MANY_VIEWS and self._used[base] >= len(views) * LAZY_MIN:
+                self.existing_block(*span_of(views), self._used[base])
 
     def _apart(self, view: View) -> bool:
         """Whether to spell out its elements, since NumPy has no safe way to write repeated ones."""
@@ -223,42 +236,64 @@ class Packer:
         self.blocks.append(block)
         return len(self.blocks) - 1
 
-    def _place_packed(self, view: View) -> Place:
-        block, strides = self.new_block(view.nbytes), view.packed_strides()
-        if view.nbytes:
-            if isinstance(block, bytearray):
-                view.copy_to(_core.address_of(block), strides)
-            else:
-                view.copy_to(block.mutable_address(), strides)
-        return self._add(block), 0, False, view.form(strides)
+    def _place_in_box(self, views: list[View], box: Box) -> list[Place]:
+        """Copy only their elements."""
+        several = len(views) > 1
+        flags = self.copy_flags(*span_of(views)) | (_core.ZERO if several else 0)
+        block = self.new_block(box.size, 0, flags)
+        if box.size:
+            address = (
+                block.mutable_address()
+                if isinstance(block, _core.Buffer)
+                else _core.address_of(block)
+            )
+            for view, offset in zip(views, box.offsets, strict=True):
+                view.copy_to(address + offset, box.strides)
+        index = self._add(block)
+        return [
+            (index, offset, several, view.form(box.strides))
+            for view, offset in zip(views, box.offsets, strict=True)
+        ]
 
     def _place_group(self, group: list[View]) -> list[Place]:
         if len(group) > 1:
-            return self._place_several(group)
+            return self._place_several(group, _element_bytes(group))
         view = group[0]
         start, size = view.start, view.end - view.start
-        if self._apart(view):
-            return [self._place_packed(view)]
-        block = self.existing_block(start, size, view.nbytes)
+        apart = self._apart(view)
+        block = None if apart else self.existing_block(start, size, view.nbytes)
         if block is None:
-            if view.nbytes < size or start < view.address:
-                return [self._place_packed(view)]
-            block = self.new_block(size, start)
+            if apart or view.nbytes < size or start < view.address:
+                return self._place_in_box(group, Box(view.nbytes, view.packed_strides(), [0]))
+            block = self.new_block(size, start, self.copy_flags(start, size))
         return [(self._add(block), view.address - start, False, view.form(view.strides))]
 
-    def _place_several(self, group: list[View]) -> list[Place]:
-        start, end = group[0].start, max(view.end for view in group)
+    def _place_several(self, group: list[View], nbytes: int) -> list[Place]:
+        start, size = span_of(group)
+        end = start + size
         # Rounding down keeps every array aligned. It stays in the page, if not in a shared buffer.
-        if _core.shared_at(start, end - start) is None:
+        if _core.shared_at(start, size) is None:
             start &= -max(min(view.itemsize & -view.itemsize, ALIGNMENT) for view in group)
-        size, nbytes = end - start, sum(view.nbytes for view in group)
+        size = end - start
         block = self.existing_block(start, size, nbytes)
+        if block is None and 2 * nbytes < end - group[0].start:
+            # Mostly gaps. If they cannot be left out, the whole span counts as used.
+            return self._place_parts(group) or self._place_several(group, size)
         if block is None:
-            if 2 * nbytes < size and _disjoint(group):
-                return [self._place_packed(view) for view in group]
-            block = self.new_block(size, start)
+            block = self.new_block(size, start, self.copy_flags(start, size))
         index = self._add(block)
         return [(index, view.address - start, True, view.form(view.strides)) for view in group]
+
+    def _place_parts(self, group: list[View]) -> list[Place] | None:
+        """A block for each part that has no element in common with another, if that saves half."""
+        parts = [(part, box_of(part), span_of(part)[1]) for part in by_elements(group)]
+        if 2 * sum(box.size if box else size for _, box, size in parts) >= span_of(group)[1]:
+            return None
+        places: dict[View, Place] = {}
+        for part, box, size in parts:
+            placed = self._place_in_box(part, box) if box else self._place_several(part, size)
+            places.update(zip(part, placed, strict=True))
+        return [places[view] for view in group]
 
 
 def welcome(block: Block) -> None:
@@ -320,7 +355,9 @@ def to_buffer(value: Any, region: _core.Region) -> _core.Buffer:
         if name and not value.dtype.metadata:
             address, size = _core.address_of(value), value.nbytes
             block = packer.existing_block(address, size, size) if size else None
-            if not isinstance(block, _core.Buffer) or not region.owns(block):
+            if block is None:
+                block = region.alloc(size, packer.copy_flags(address, size), address)
+            elif not isinstance(block, _core.Buffer) or not region.owns(block):
                 _check_reach(block, region)
                 block = region.alloc(size, 0, address)
             block.describe(name, value.shape)

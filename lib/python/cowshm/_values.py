@@ -91,7 +91,8 @@ def share(
     """`x` with its arrays in the region, from where they are cloned and sent with no copy.
 
     `x` is an array, a tensor, or anything picklable that has some. It is left as it is. Arrays
-    that are in the region already are cloned lazily. The keywords are those of empty().
+    that are in the region already are cloned lazily, unless they are small views of large ones.
+    The keywords are those of empty().
     """
     packer = (Packer if region is None else _Mover)(resolve(region))
     if flags := _flags(shared_writes, pinned):
@@ -108,7 +109,7 @@ def clone(x: T, eager: bool = False) -> T:
     A pinned array is copied now, to an ordinary one that a forked child can use.
     """
     packer = Packer(resolve(None))
-    packer.lazy, packer.keep_shared = not eager, False
+    packer.lazy, packer.keep_shared, packer.copy_small_views = not eager, False, False
     return _remake(packer, x)
 
 

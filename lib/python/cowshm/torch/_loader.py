@@ -15,7 +15,7 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter, _MultiProcessingDat
 from .. import _core, _gpu
 from .._arrays import is_plain
 from .._multiprocessing import Call, Sender
-from .._pack import LAZY_MIN, Block
+from .._pack import BASE_MAX, LAZY_MIN, Block
 from .._region import job, reach
 
 T_co = TypeVar("T_co", covariant=True)
@@ -45,7 +45,7 @@ class _BatchSender(Sender):
 
     def existing_block(self, start: int, size: int, nbytes: int) -> Block | None:
         block = self.fresh.get(start)
-        if block is not None and len(block) == size:
+        if block is not None and len(block) == size <= BASE_MAX * nbytes:
             return self.fresh.pop(start)
         return super().existing_block(start, size, nbytes)
 

@@ -21,6 +21,7 @@ python_modules = \
 	lib/python/cowshm/torch/_broadcast.py \
 	lib/python/cowshm/torch/_device.py \
 	lib/python/cowshm/torch/_loader.py \
+	lib/python/cowshm/torch/_meta.py \
 	lib/python/cowshm/torch/_modules.py
 EXTRA_DIST += pyproject.toml lib/python/hatch_build.py $(python_modules)
 dist_doc_DATA += docs/python.md

@@ -262,7 +262,7 @@ def gpt2_worker(path, results, barrier):
     import transformers
 
     torch.set_num_threads(1)
-    with torch.device("meta"):
+    with cowshm.torch.meta_parameters():
         model = transformers.GPT2LMHeadModel(transformers.GPT2Config())
     before = memory("Anonymous")
     state = cowshm.load(path)

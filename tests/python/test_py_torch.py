@@ -2,11 +2,13 @@
 """Tensors, modules, the DataLoader and broadcast. Children are forked, to import torch once."""
 
 import collections
+import dataclasses
 import gc
 import io
 import os
 import pickle
 import signal
+from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
@@ -237,6 +239,89 @@ def test_load_into_refuses_a_wrong_state_and_changes_nothing():
     result = cowshm.torch.load_into(model, {"2.bias": np.ones(500)[::-1], "x": 1}, strict=False)
     assert result.unexpected_keys == ["x"] and "0.weight" in result.missing_keys
     assert model[2].bias.dtype is torch.float32 and model[2].bias.all()
+
+
+@dataclasses.dataclass(slots=True)
+class Table:
+    rows: torch.Tensor
+
+
+class Encoder(nn.Module):
+    """It has tensors that no checkpoint has, wherever models keep them."""
+
+    UNLISTED = ["norm.positions", "scale", "cache['sin'][0]", "table.rows"]
+
+    def __init__(self):
+        super().__init__()
+        self.embed, self.rnn, self.norm = nn.Embedding(9, 4), nn.LSTM(4, 4), nn.LayerNorm(4)
+        self.tied = self.also_tied = nn.Parameter(torch.randn(4))
+        self.norm.register_buffer("positions", torch.arange(3), persistent=False)
+        self.scale, self.table = torch.tensor(0.5), Table(torch.ones(4))
+        self.cache = {"sin": [torch.arange(4.0).sin()], "owner": self}
+
+    def forward(self, x):
+        x = self.embed(x + self.norm.positions) * self.scale + self.cache["sin"][0]
+        return self.norm(self.rnn(x + self.table.rows)[0]) + self.tied * self.also_tied
+
+
+def test_parameters_built_on_the_meta_device_give_the_same_model():
+    original, x = Encoder(), torch.tensor([1, 2, 3])
+    with cowshm.torch.meta_parameters():
+        model = Encoder()
+        with ThreadPoolExecutor() as pool:
+            assert not pool.submit(nn.Linear, 2, 2).result().weight.is_meta
+    assert all(p.is_meta for p in model.parameters()) and not nn.Linear(2, 2).weight.is_meta
+    assert cowshm.torch.load_into(model, cowshm.share(original.state_dict())) == ([], [])
+    assert torch.equal(model(x), original(x)) and model.tied is model.also_tied
+
+
+def test_load_into_names_every_tensor_that_would_stay_on_the_meta_device():
+    original, x = Encoder(), torch.tensor([1, 2, 3])
+    with torch.device("meta"):
+        model = Encoder()
+    model.alias = model.embed.weight.data
+    state = original.state_dict()
+    with pytest.raises(RuntimeError, match="meta_parameters") as caught:
+        cowshm.torch.load_into(model, state)
+    assert all(name in str(caught.value) for name in Encoder.UNLISTED)
+    assert all(p.is_meta for p in model.parameters())
+    missing, _ = cowshm.torch.load_into(model, state, strict=False)
+    assert sorted(missing) == sorted(Encoder.UNLISTED)
+    rest = [original.norm.positions, original.scale, original.cache["sin"][0], original.table.rows]
+    state |= dict(zip(Encoder.UNLISTED, rest, strict=True))
+    assert cowshm.torch.load_into(model, state) == ([], [])
+    assert torch.equal(model(x), original(x)) and torch.equal(model.alias, original.embed.weight)
+
+
+class WithExtraState(nn.Linear):
+    def __init__(self):
+        super().__init__(2, 2)
+        self.table = torch.zeros(2)
+
+    def get_extra_state(self):
+        return {"table": self.table}
+
+    def set_extra_state(self, state):
+        self.table = state["table"]
+
+
+@pytest.mark.parametrize("device", ["cpu", "meta"])
+def test_load_into_undoes_what_it_did_before_a_late_failure(device):
+    good = WithExtraState().state_dict()
+    with torch.device(device):
+        model = WithExtraState()
+    before = [storage(t) for t in (model.weight, model.bias, model.table)]
+    nothing = torch.empty(2, device="meta")
+    for change, error, cause in [
+        ({"_extra_state": {}}, KeyError, "table"),
+        ({"_extra_state": {"table": nothing}}, RuntimeError, "'table'.*meta"),
+        ({"bias": nothing}, RuntimeError, "'bias'.*meta"),
+    ]:
+        with pytest.raises(error, match=cause):
+            cowshm.torch.load_into(model, good | change)
+        assert [storage(t) for t in (model.weight, model.bias, model.table)] == before
+    assert cowshm.torch.load_into(model, good) == ([], [])
+    assert torch.equal(model.weight, good["weight"]) and model.table.is_cpu
 
 
 Sample = collections.namedtuple("Sample", "image label")

@@ -7,6 +7,7 @@ EXTRA_DIST += \
 	tests/python/test_py_copy.py \
 	tests/python/test_py_cuda.py \
 	tests/python/test_py_gpu.py \
+	tests/python/test_py_imports.py \
 	tests/python/test_py_load.py \
 	tests/python/test_py_multiprocessing.py \
 	tests/python/test_py_packaging.py \

@@ -20,7 +20,7 @@ from typing import Any, TypeAlias
 
 from . import _core
 from ._arrays import View, build
-from ._pack import Block, Packer, Place, Records, Reducers, unpack
+from ._pack import Block, Packer, Place, Records, Reducers, on_shared_writes, unpack
 from ._region import attach, job, reach
 
 # A ticket with the name of its region, or the bytes themselves.
@@ -239,6 +239,10 @@ def hook() -> None:
     ForkingPickler.dumps = classmethod(_dumps)  # type: ignore[method-assign, assignment]
     Connection.send = _send  # type: ignore[method-assign]
     Connection._close = _close  # type: ignore[attr-defined]
+
+
+# Pickled like any other array, a shared-write one would quietly stop sharing its writes.
+on_shared_writes.append(hook)
 
 
 def install() -> None:

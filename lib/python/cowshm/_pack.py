@@ -55,6 +55,9 @@ _incoming = threading.local()
 # Types that hold a _core.Buffer, and how to reduce them to it.
 holders: dict[type, Callable[[Any], Any]] = {}
 
+# Called for each shared-write array that this process gets.
+on_shared_writes: list[Callable[[], None]] = []
+
 
 class Records(list[bytes]):
     """Stands in for a packed list's buffer where there is no room for one."""
@@ -301,10 +304,8 @@ def welcome(block: Block) -> None:
     if type(block) is not _core.Buffer or not block.flags:
         return
     if block.flags & _core.SHARED:
-        # Pickled like any other array, it would quietly stop sharing its writes.
-        from ._multiprocessing import hook
-
-        hook()
+        for call in on_shared_writes:
+            call()
     if block.flags & _core.PINNED:
         memoryview(block).release()  # mapped first, to pin the memory that it ends up with
         _gpu.welcome(block)

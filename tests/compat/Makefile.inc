@@ -2,6 +2,7 @@
 sample_sources = tests/compat/sample.c tests/compat/sample.h \
 	tests/compat/scratch.c tests/compat/scratch.h
 EXTRA_DIST += \
+	tests/compat/python-v1.tar.gz tests/compat/python_sample.py \
 	tests/compat/region-v1.tar.gz \
 	tests/compat/symbols tests/compat/symbols.txt \
 	tests/compat/test_compat_interface.py \

@@ -39,18 +39,19 @@ void cw_buffer_forget(PyObject *self)
 	buffer->object.handle = NULL;
 }
 
-/* If there is no memory for the heir, the buffer is never released: a GPU may be reading it. */
-static void bequeath(struct buffer *buffer, cow_buf *buf)
+/* If there is no memory for the new Buffer, the buffer is never released: a GPU may be reading it.
+ */
+static void pass_to_on_drop(struct buffer *buffer, cow_buf *buf)
 {
 	PyObject *type, *value, *traceback, *result = NULL;
-	struct buffer *heir;
+	struct buffer *passed;
 
 	PyErr_Fetch(&type, &value, &traceback);
-	heir = (struct buffer *)cw_object_new(cw_buffer_type, NULL, close_handle);
-	if (heir) {
-		heir->object.handle = buf;
-		heir->pin = buffer->pin;
-		result = PyObject_CallFunction(buffer->on_drop, "(N)", heir);
+	passed = (struct buffer *)cw_object_new(cw_buffer_type, NULL, close_handle);
+	if (passed) {
+		passed->object.handle = buf;
+		passed->pin = buffer->pin;
+		result = PyObject_CallFunction(buffer->on_drop, "(N)", passed);
 	}
 	if (!result)
 		PyErr_WriteUnraisable(buffer->on_drop);
@@ -73,7 +74,7 @@ static void buffer_dealloc(PyObject *self)
 
 	cw_buffer_forget(self);
 	if (buffer->on_drop) {
-		bequeath(buffer, buf);
+		pass_to_on_drop(buffer, buf);
 	} else {
 		unpin(buffer->pin);
 		cow_release(buf);

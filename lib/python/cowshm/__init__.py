@@ -1,5 +1,14 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
-"""Arrays with value semantics across processes, at the price of a pointer."""
+"""Arrays with value semantics across processes, at the price of a pointer.
+
+NumPy arrays and CPU tensors live in a region of shared memory. Cloning one, sending it or looking
+it up by name copies nothing, and each holder's writes are its own. Start with share(), publish(),
+lookup(), load() and install().
+
+The private modules, of which each imports only those before it: _core (the C library), _arrays,
+_region, _gpu, _copy, _overlap, _pack, _multiprocessing, _values, _list, _load, _sync, and then
+cowshm.torch.
+"""
 
 import importlib
 import os

@@ -1,5 +1,11 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
-"""Between arrays or tensors and plain memory. torch is used only if the program imported it."""
+"""Between arrays or tensors and plain memory, so that the other modules treat both alike.
+
+A View says where an array's elements are. A Form is what remains without the address: the type to
+build, the dtype, the shape and the strides. build() makes an array from a Form over other memory.
+Forms are stored in regions, so their fields never change. torch is used only if the program has
+imported it, or a tensor arrives.
+"""
 
 import functools
 import math

@@ -1,5 +1,9 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
-"""Copying and comparing arrays and tensors, in a region or not."""
+"""copyto() and compare(), for arrays and tensors with any strides, in a region or not.
+
+Both take Views of their arguments and call the library's kernels, or those in _gpu if one side is
+on a device. A conversion that the library lacks is left to NumPy or torch.
+"""
 
 import sys
 from dataclasses import dataclass

@@ -1,5 +1,11 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
-"""Page-locked arrays, and arrays on a device."""
+"""Page-locked ("pinned") arrays, and arrays on a CUDA device.
+
+Any process can allocate from a region's pinned pool, but page-locking is for each process to do,
+and needs CUDA. So a buffer of the pool is locked as it arrives if this process uses CUDA, and
+otherwise at its first use of it. A GPU may still be copying from an array that the program drops,
+so _drop() has the library keep the buffer until the work that is queued has ended.
+"""
 
 import atexit
 import contextlib
@@ -50,7 +56,7 @@ def use(device: int) -> None:
     if first:
         # A registration for another array could take in an earlier one, or only a part of it.
         for buffer in _core.watched():
-            welcome(buffer)
+            pin_if_in_use(buffer)
 
 
 def _drop(buffer: _core.Buffer) -> None:
@@ -86,7 +92,7 @@ def _pin(buffer: _core.Buffer, device: int) -> None:
     use(device)
 
 
-def welcome(buffer: _core.Buffer) -> None:
+def pin_if_in_use(buffer: _core.Buffer) -> None:
     """Page-lock a buffer of the pinned pool if this process uses CUDA, and if that can be done."""
     # Even with no pin of its own, it may come to lie in a registration and be copied by DMA.
     buffer.watch(_drop)
@@ -169,7 +175,7 @@ def copy(target: View, source: View, scale: float = 1, non_blocking: bool = Fals
         start, size = source.start, source.end - source.start
         buffer = _core.lockable_at(start, size)
     if buffer is not None and buffer.flags & _core.PINNED:
-        welcome(buffer)
+        pin_if_in_use(buffer)
     if buffer is not None and buffer.pinned and _core.is_pinned(start, size):
         pinned = source.operand(), _core.ON_PINNED_HOST
         _core.gpu_copy(stream, _side(target), pinned, shape, scale, not non_blocking)

@@ -1,5 +1,10 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
-"""A list that workers can read without each getting a copy."""
+"""SharedList: a list that workers can read without each getting a copy.
+
+Reading a Python list writes to its items' reference counts, so a forked worker ends up copying all
+of it. Here the items are pickled into one buffer, which is only read. Stored pickles name
+SharedList, _from_buffer and _from_records in this module, so those must stay.
+"""
 
 import operator
 import pickle
@@ -7,7 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, SupportsIndex, TypeVar, cast, overload
 
 from . import _core, _multiprocessing
-from ._pack import Records, holders
+from ._pack import Records, buffer_reducers
 from ._region import RegionLike, resolve
 
 T = TypeVar("T")
@@ -28,7 +33,7 @@ class SharedList(Sequence[T]):
     def _adopt(self, buffer: _core.Buffer | Records) -> None:
         self._buffer = buffer
         self._length = buffer.string_count()
-        _multiprocessing.hook()
+        _multiprocessing.patch_multiprocessing()
 
     def __len__(self) -> int:
         return self._length
@@ -61,7 +66,7 @@ class SharedList(Sequence[T]):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        holders[cls] = _reduce
+        buffer_reducers[cls] = _reduce
 
 
 def _from_records(records: list[bytes], cls: type[SharedList[T]]) -> SharedList[T]:
@@ -81,4 +86,4 @@ def _reduce(self: SharedList[Any]) -> tuple[Any, ...]:
     return _from_buffer, (self._buffer, type(self)), getattr(self, "__dict__", None)
 
 
-holders[SharedList] = _reduce
+buffer_reducers[SharedList] = _reduce

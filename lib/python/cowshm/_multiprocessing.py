@@ -1,5 +1,9 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
-"""Sending arrays through multiprocessing as tickets.
+"""install(): sending arrays through multiprocessing without their bytes.
+
+A message is packed (see _pack), and each buffer in it is replaced by a ticket: 64 bytes that keep
+the buffer alive until one process redeems them. The message unpickles as a call of _receive(),
+which does that. Tickets in messages that can no longer be read are cancelled.
 
 This replaces ForkingPickler's dump() and dumps() instead of registering reducers. A reducer sees
 one array at a time, does not know where the bytes go, and is overwritten when torch is imported.
@@ -23,15 +27,15 @@ from ._arrays import View, build
 from ._pack import Block, Packer, Place, Records, Reducers, on_shared_writes, unpack
 from ._region import attach, job, reach
 
-# A ticket with the name of its region, or the bytes themselves.
-Fare: TypeAlias = tuple[str, bytes] | bytearray | Records
+# A block in a message: a ticket with the name of its region, or the bytes themselves.
+Sent: TypeAlias = tuple[str, bytes] | bytearray | Records
 
-_stock_init = ForkingPickler.__init__
-_stock_dump = ForkingPickler.dump
-_stock_dumps = vars(ForkingPickler)["dumps"].__func__
+_original_init = ForkingPickler.__init__
+_original_dump = ForkingPickler.dump
+_original_dumps = vars(ForkingPickler)["dumps"].__func__
 
-# Up to here a lone array gets through a pipe sooner than its ticket is issued and redeemed.
-LONE_MAX = 8 << 10
+# Up to here a single array gets through a pipe sooner than its ticket is issued and redeemed.
+SMALL_MESSAGE_MAX = 8 << 10
 _STAT_TICKETS = 7
 # Goes before each ticket, so that they can be found in messages that will never be unpickled.
 _MARK = b"\xffcowshm\xff"
@@ -39,7 +43,7 @@ _MARKED = re.compile(re.escape(_MARK) + b"(.{64})", re.DOTALL)
 
 _installed = False
 # Regions other than the job's in which this process has tickets out. They would go with it.
-_lent: dict[str, _core.Region] = {}
+_with_tickets: dict[str, _core.Region] = {}
 
 
 class Call:
@@ -88,7 +92,7 @@ class Sender(Packer):
         except MemoryError:
             return None
 
-    def _fare(self, block: Block, scope: int) -> Fare:
+    def _send_block(self, block: Block, scope: int) -> Sent:
         if isinstance(block, bytearray):
             return block
         shared = block.flags & _core.SHARED
@@ -100,21 +104,21 @@ class Sender(Packer):
                 return block.region_name, _MARK + block.give(scope)
             if shared or not _is_child():
                 name = block.region_name
-                _lent[name] = reach(name)
+                _with_tickets[name] = reach(name)
                 return name, _MARK + block.give(0)
             if block.kind == _core.KIND_BYTES:
-                return self._fare(self.region.alloc(len(block), 0, block.address()), scope)
+                return self._send_block(self.region.alloc(len(block), 0, block.address()), scope)
             records = map(block.string, range(block.string_count()))
-            return self._fare(self.region.strings(records), scope)
+            return self._send_block(self.region.strings(records), scope)
         except MemoryError:
             if shared:
                 raise
             return _contents(block)
 
-    def lone(self, value: Any) -> Call | None:
+    def small_message(self, value: Any) -> Call | None:
         """`value` with its bytes, if it is one small dense array of ordinary memory."""
         view = self.view_of(value)
-        if view is None or view.strides or not 0 < view.nbytes <= LONE_MAX:
+        if view is None or view.strides or not 0 < view.nbytes <= SMALL_MESSAGE_MAX:
             return None
         if _core.lockable_at(view.start, view.nbytes) is not None:
             return None
@@ -122,17 +126,17 @@ class Sender(Packer):
 
     def message(self, file: Any, scope: int = 0) -> Call:
         """What pack() made, as tickets."""
-        for name, region in list(_lent.items()):
+        for name, region in list(_with_tickets.items()):
             if not region.stat(_STAT_TICKETS):
-                _lent.pop(name, None)
-        fares: list[Fare] = []
+                _with_tickets.pop(name, None)
+        sent: list[Sent] = []
         try:
             for block in self.blocks:
-                fares.append(self._fare(block, scope))
+                sent.append(self._send_block(block, scope))
         except BaseException:
-            _redeem(fares)
+            _redeem(sent)
             raise
-        return Call(_receive, file and file.getvalue(), fares, self.places)
+        return Call(_receive, file and file.getvalue(), sent, self.places)
 
 
 class _SharedOnly(Sender):
@@ -145,17 +149,17 @@ class _SharedOnly(Sender):
         return view
 
 
-def _redeem(fares: list[Fare]) -> list[Any]:
+def _redeem(sent: list[Sent]) -> list[Any]:
     try:
-        return [reach(f[0]).redeem(f[1][len(_MARK) :]) if type(f) is tuple else f for f in fares]
+        return [reach(f[0]).redeem(f[1][len(_MARK) :]) if type(f) is tuple else f for f in sent]
     except OSError as error:
         if error.errno == errno.ESTALE:
             error.add_note("A message with arrays can be unpickled only once.")
         raise
 
 
-def _receive(payload: bytes | None, fares: list[Fare], places: list[Place]) -> Any:
-    return unpack(payload, _redeem(fares), places)
+def _receive(payload: bytes | None, sent: list[Sent], places: list[Place]) -> Any:
+    return unpack(payload, _redeem(sent), places)
 
 
 def _start_child(region: str, installed: bool, process: bytes) -> Any:
@@ -169,7 +173,7 @@ def _start_child(region: str, installed: bool, process: bytes) -> Any:
 
 def _encode(value: Any, protocol: int | None) -> memoryview:
     packer = (Sender if _installed else _SharedOnly)(job.handle)
-    if call := packer.lone(value):
+    if call := packer.small_message(value):
         return memoryview(pickle.dumps(call, 5))
     file = packer.pack(value, protocol)
     if file is not None and not packer.places:
@@ -182,27 +186,27 @@ def _encode(value: Any, protocol: int | None) -> memoryview:
 
 
 def _init(self: Any, file: Any, protocol: int | None = None, *rest: Any) -> None:
-    _stock_init(self, file, protocol, *rest)
+    _original_init(self, file, protocol, *rest)
     self._cowshm_target = file, protocol
 
 
 def _dump(self: Any, value: Any) -> None:
     # A subclass has ways of its own, and perhaps another destination.
     if type(self) is not ForkingPickler or "_cowshm_target" not in vars(self):
-        _stock_dump(self, value)
+        _original_dump(self, value)
     else:
         file, protocol = vars(self)["_cowshm_target"]
         file.write(_encode(value, protocol))
 
 
-class _StockPickler(ForkingPickler):
+class _OriginalPickler(ForkingPickler):
     pass
 
 
 def _dumps(cls: type, value: Any, protocol: int | None = None) -> Any:
     if cls is ForkingPickler:
         return _encode(value, protocol)
-    return _stock_dumps(cls, value, protocol)
+    return _original_dumps(cls, value, protocol)
 
 
 def _send(self: Any, obj: Any) -> None:
@@ -211,7 +215,7 @@ def _send(self: Any, obj: Any) -> None:
     self._check_writable()
     # Managers, Listener and Client use sockets with an address, perhaps on another host.
     local = _core.is_pipe(self.fileno())
-    message = _encode(obj, None) if local else _StockPickler.dumps(obj)
+    message = _encode(obj, None) if local else _OriginalPickler.dumps(obj)
     try:
         self._send_bytes(message)
     except BrokenPipeError:
@@ -221,7 +225,7 @@ def _send(self: Any, obj: Any) -> None:
 
 def _cancel(lost: bytes | memoryview) -> None:
     for ticket in _MARKED.findall(lost):
-        for region in (job.handle, *_lent.values()):
+        for region in (job.handle, *_with_tickets.values()):
             with contextlib.suppress(OSError, ValueError):
                 region.redeem(ticket)
 
@@ -232,7 +236,7 @@ def _close(self: Any, _close_reader: Any = _core.close_reader) -> None:
         _cancel(lost)
 
 
-def hook() -> None:
+def patch_multiprocessing() -> None:
     """Let shared lists and shared-write arrays travel as tickets, as they always must."""
     ForkingPickler.__init__ = _init  # type: ignore[method-assign]
     ForkingPickler.dump = _dump  # type: ignore[method-assign]
@@ -242,7 +246,7 @@ def hook() -> None:
 
 
 # Pickled like any other array, a shared-write one would quietly stop sharing its writes.
-on_shared_writes.append(hook)
+on_shared_writes.append(patch_multiprocessing)
 
 
 def install() -> None:
@@ -253,4 +257,4 @@ def install() -> None:
     """
     global _installed
     _installed = True
-    hook()
+    patch_multiprocessing()

@@ -1,9 +1,17 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
 """Taking a value apart into a pickle and blocks of memory, and putting it together again.
 
-The pickle has only a number in place of each array. Blocks are chosen afterwards, with all arrays
-in sight: those that overlap go in one block and so still alias, and each of the others gets one
-that is no larger than its own elements.
+Every way to clone, send or publish a value goes through a Packer. Its pickle has only a number in
+place of each array. A block is a buffer in a region, or a bytearray if it is small, and an array's
+Place says where in which block it lies.
+
+Blocks are chosen after pickling, with all arrays in sight. Those that overlap go in one block, and
+so still alias. What is in a region already is "lazy": its block is a copy-on-write slice, unless
+that would keep far more memory alive than the value uses. The rest is copied, without its gaps.
+
+For a name or a queue, to_buffer() makes one buffer of it all: a bundle, which holds the blocks'
+buffers and has the rest as its bytes, the manifest. Stored manifests name _take and Records in this
+module, so those must stay.
 """
 
 import copyreg
@@ -53,7 +61,7 @@ _MAGIC = b"cowshm.py1\0"
 
 _incoming = threading.local()
 # Types that hold a _core.Buffer, and how to reduce them to it.
-holders: dict[type, Callable[[Any], Any]] = {}
+buffer_reducers: dict[type, Callable[[Any], Any]] = {}
 
 # Called for each shared-write array that this process gets.
 on_shared_writes: list[Callable[[], None]] = []
@@ -103,7 +111,7 @@ class Packer:
     copy_small_views = True
     inline_max = INLINE_MAX
     keep_attributes = True
-    holders: Reducers = holders
+    buffer_reducers: Reducers = buffer_reducers
 
     def __init__(self, region: _core.Region) -> None:
         self.region = region
@@ -166,7 +174,7 @@ class Packer:
         table = self.reducers()
         for kind in kinds:
             table[kind] = functools.partial(self._reduce, table.get(kind), protocol)
-        table.update(self.holders)
+        table.update(self.buffer_reducers)
         file = io.BytesIO()
         pickler = pickle.Pickler(file, protocol)
         pickler.dispatch_table = table
@@ -299,8 +307,8 @@ class Packer:
         return [places[view] for view in group]
 
 
-def welcome(block: Block) -> None:
-    """See to a block that is about to have arrays over it."""
+def prepare_block(block: Block) -> None:
+    """Before arrays are built over a block: page-lock it, or see that its writes stay shared."""
     if type(block) is not _core.Buffer or not block.flags:
         return
     if block.flags & _core.SHARED:
@@ -308,14 +316,14 @@ def welcome(block: Block) -> None:
             call()
     if block.flags & _core.PINNED:
         memoryview(block).release()  # mapped first, to pin the memory that it ends up with
-        _gpu.welcome(block)
+        _gpu.pin_if_in_use(block)
 
 
 def unpack(payload: Any, blocks: list[Block], places: list[Place]) -> Any:
     """The value that a Packer took apart."""
     storages: dict[int, Any] = {}
     for block in blocks:
-        welcome(block)
+        prepare_block(block)
     arrays = [
         build(form, blocks[index], offset, storages if several else None)
         for index, offset, several, form in places
@@ -381,7 +389,7 @@ def from_buffer(buffer: _core.Buffer, framework: Framework = "numpy") -> Any:
     """The value in a buffer, which this takes over. `framework` is for those that C describes."""
     kind = buffer.kind
     if kind != _core.KIND_BUNDLE:
-        welcome(buffer)
+        prepare_block(buffer)
     if kind == _core.KIND_TENSOR:
         return build_described(buffer, buffer.layout(), framework)
     if kind == _core.KIND_BUNDLE:

@@ -1,5 +1,10 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
-"""Regions, and the one that the job gets at import."""
+"""Regions of shared memory, and how a `region=` argument finds one.
+
+A job is a process with all its descendants. Its first process makes a region at import and names
+it in COWSHM_REGION, where the others find it. That is the default for every call. Stored pickles
+name attach() in this module, so it must stay.
+"""
 
 import operator
 import os
@@ -123,7 +128,7 @@ def attach(name: str) -> Region:
 
 
 class _Job:
-    """The default region."""
+    """The default region. `creator` is the pid that made it, if that was at import."""
 
     def __init__(self) -> None:
         inherited = os.environ.get("COWSHM_REGION") or None

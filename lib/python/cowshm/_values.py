@@ -1,5 +1,10 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
-"""Making, cloning and naming values."""
+"""The public calls that make, clone, publish and look up values.
+
+A value is anything picklable, whose arrays and tensors are what is shared. share() and clone() pack
+it and unpack it at once, with different rules for what is copied (see _pack). publish() and
+lookup() do the two halves in different processes, with a name in between.
+"""
 
 import math
 import operator
@@ -10,7 +15,7 @@ import numpy as np
 
 from . import _core
 from ._arrays import NDARRAY, TENSOR, Framework, build, check_framework, is_tensor, loaded_torch
-from ._pack import Block, Packer, from_buffer, to_buffer, unpack, welcome
+from ._pack import Block, Packer, from_buffer, prepare_block, to_buffer, unpack
 from ._region import RegionLike, resolve
 
 T = TypeVar("T")
@@ -39,7 +44,7 @@ def _allocate(shape: ShapeLike, dtype: Any, region: RegionLike, flags: int) -> A
     if size >> 63:
         raise ValueError(f"an array of shape {dims} is too big")
     buffer = resolve(region).alloc(size, flags)
-    welcome(buffer)
+    prepare_block(buffer)
     return build((role, key, dims, None), buffer, 0)
 
 
@@ -71,13 +76,13 @@ def zeros(
     return _allocate(shape, dtype, region, _flags(shared_writes, pinned) | _core.ZERO)
 
 
-def _remake(packer: Packer, x: T) -> T:
+def _repack(packer: Packer, x: T) -> T:
     packer.keep_pinned = False
     file = packer.pack(x)
     return cast(T, unpack(file and file.getbuffer(), packer.blocks, packer.places))
 
 
-class _Mover(Packer):
+class _OneRegionPacker(Packer):
     """Leaves nothing in another region."""
 
     def existing_block(self, start: int, size: int, nbytes: int) -> Block | None:
@@ -94,11 +99,11 @@ def share(
     that are in the region already are cloned lazily, unless they are small views of large ones.
     The keywords are those of empty().
     """
-    packer = (Packer if region is None else _Mover)(resolve(region))
+    packer = (Packer if region is None else _OneRegionPacker)(resolve(region))
     if flags := _flags(shared_writes, pinned):
         packer.flags, packer.inline_max = flags, -1
         packer.lazy = packer.keep_shared = False
-    return _remake(packer, x)
+    return _repack(packer, x)
 
 
 def clone(x: T, eager: bool = False) -> T:
@@ -110,7 +115,7 @@ def clone(x: T, eager: bool = False) -> T:
     """
     packer = Packer(resolve(None))
     packer.lazy, packer.keep_shared, packer.copy_small_views = not eager, False, False
-    return _remake(packer, x)
+    return _repack(packer, x)
 
 
 def from_dlpack(x: Any, *, region: RegionLike = None) -> Any:

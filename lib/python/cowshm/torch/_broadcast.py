@@ -1,5 +1,10 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
-"""One copy of a value for each host of a torch.distributed job."""
+"""broadcast(): one copy of a value for each host of a torch.distributed job.
+
+The source rank packs the value. The ranks find out which of them can share memory, and each such
+set has a leader. The leaders receive the buffers over gloo, and give tickets for them to the other
+ranks of their sets. After each step all ranks learn whether any has failed, so that none hangs.
+"""
 
 import contextlib
 import os
@@ -20,7 +25,7 @@ T = TypeVar("T")
 _CHUNK = 1 << 30
 
 
-def _everywhere(step: Callable[[], T]) -> list[T]:
+def _on_all_ranks(step: Callable[[], T]) -> list[T]:
     """Run `step` and gather its results. If it raises on any rank, all raise instead of hanging."""
     failure, outcome = None, None
     try:
@@ -44,7 +49,7 @@ class _Broadcast:
         self.buffers: list[_core.Buffer] = []
         self.scope = 0
 
-    def introduce(self, value: Any, region: RegionLike) -> tuple[Any, str, list[int]]:
+    def describe_rank(self, value: Any, region: RegionLike) -> tuple[Any, str, list[int]]:
         """Gives what ranks must have in common to share, this one's region, and the sizes."""
         self.region = resolve(region)
         chosen = region is not None or not self.region.name.startswith(JOB_PREFIX)
@@ -56,11 +61,11 @@ class _Broadcast:
         )
         if self.rank == self.src:
             packer = Packer(self.region)
-            packer.keep_shared, packer.keep_pinned, packer.holders = False, False, {}
+            packer.keep_shared, packer.keep_pinned, packer.buffer_reducers = False, False, {}
             self.manifest, self.buffers = dump_manifest(packer.pack(value), packer)
         return host, self.region.name, [len(buffer) for buffer in self.buffers]
 
-    def follow(self, ranks: list[tuple[Any, str, list[int]]]) -> int:
+    def choose_source(self, ranks: list[tuple[Any, str, list[int]]]) -> int:
         """Gives the rank that this one gets its copy from: itself, if it is to receive one."""
         local = [rank for rank, (host, _, _) in enumerate(ranks) if host == ranks[self.rank][0]]
         leader = self.src if self.src in local else local[0]
@@ -85,7 +90,7 @@ class _Broadcast:
                 dist.broadcast(chunk, self.src, group)
         dist.destroy_process_group(group)
 
-    def offer(self, followers: list[int]) -> dict[int, bytes]:
+    def issue_tickets(self, followers: list[int]) -> dict[int, bytes]:
         if not followers:
             return {}
         self.scope = self.region.open_scope()
@@ -94,7 +99,7 @@ class _Broadcast:
         self.buffers = bundle.clone().unbundle()[1]
         return {rank: bundle.clone().give(self.scope) for rank in followers}
 
-    def accept(self, ticket: bytes | None) -> None:
+    def redeem_ticket(self, ticket: bytes | None) -> None:
         if ticket:
             self.buffers = self.region.redeem(ticket).unbundle()[1]
 
@@ -107,18 +112,18 @@ def broadcast(state_dict: T | None, src: int = 0, *, region: RegionLike = None) 
     """
     if not 0 <= src < dist.get_world_size():
         raise ValueError(f"src is {src}, but there are {dist.get_world_size()} ranks")
-    job = _Broadcast(src)
-    ranks = _everywhere(lambda: job.introduce(state_dict, region))
-    sources = _everywhere(lambda: job.follow(ranks))
-    manifest = [job.manifest]
+    steps = _Broadcast(src)
+    ranks = _on_all_ranks(lambda: steps.describe_rank(state_dict, region))
+    sources = _on_all_ranks(lambda: steps.choose_source(ranks))
+    manifest = [steps.manifest]
     dist.broadcast_object_list(manifest, src)
-    job.transfer(sorted(set(sources)))
-    followers = [rank for rank, source in enumerate(sources) if source == job.rank != rank]
+    steps.transfer(sorted(set(sources)))
+    followers = [rank for rank, source in enumerate(sources) if source == steps.rank != rank]
     try:
-        offers = _everywhere(lambda: job.offer(followers))
-        _everywhere(lambda: job.accept(offers[sources[job.rank]].get(job.rank)))
+        tickets = _on_all_ranks(lambda: steps.issue_tickets(followers))
+        _on_all_ranks(lambda: steps.redeem_ticket(tickets[sources[steps.rank]].get(steps.rank)))
     finally:
-        if job.scope:
-            job.region.close_scope(job.scope)
-    result: T = load_manifest(manifest[0], job.buffers)
+        if steps.scope:
+            steps.region.close_scope(steps.scope)
+    result: T = load_manifest(manifest[0], steps.buffers)
     return result

@@ -1,5 +1,9 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
-"""Moving batches to a GPU."""
+"""to_device(): moving the arrays and tensors of a batch to a GPU.
+
+The library does the layout, the conversion and the scaling in one pass. Where it has no such
+conversion or no GPU, torch's own operations give the result.
+"""
 
 import contextlib
 from typing import Any

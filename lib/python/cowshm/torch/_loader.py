@@ -1,5 +1,10 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
-"""torch's DataLoader, with batches that are collated in the region and given away."""
+"""torch's DataLoader, with batches that are not copied on their way from the workers.
+
+A worker's collate function is wrapped, so that default_collate() stacks the samples straight into
+a buffer of the region, and the batch leaves as tickets (see _multiprocessing). They belong to a
+scope that the iterator closes, which frees the batches that nobody has taken.
+"""
 
 import copy
 import math

@@ -1,5 +1,9 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
-"""Modules that adopt their weights instead of copying them."""
+"""load_into() and share_module(): modules whose weights are shared memory, not copies of it.
+
+Both change the module's own tensor objects, so that ties and optimizers go on referring to them.
+load_into() first checks all that it can, and then notes how to undo each step that it takes.
+"""
 
 import contextlib
 from collections.abc import Mapping

@@ -228,6 +228,8 @@ class Packer:
     def _add_up_bases(self, groups: list[list[View]]) -> None:
         by_base: dict[int, list[View]] = {}
         for group in groups:
+            if len(group) == 1 and group[0].nbytes < LAZY_MIN:
+                continue
             if (found := _core.base_at(*span_of(group))) and (base := found[0]):
                 self._used[base] = self._used.get(base, 0) + _element_bytes(group)
                 by_base.setdefault(base, []).extend(group)

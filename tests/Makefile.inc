@@ -14,6 +14,7 @@ include tests/core/Makefile.inc
 include tests/crash/Makefile.inc
 include tests/gpu/Makefile.inc
 include tests/reliability/Makefile.inc
+include tests/surroundings/Makefile.inc
 include tests/tensor/Makefile.inc
 include tests/tool/Makefile.inc
 include tests/copy/Makefile.inc

@@ -118,35 +118,78 @@ int cw_os_probe_locks(int fd)
 	return lost ? lost : !fstatfs(fd, &fs) && fs.f_type == OVERLAYFS_SUPER_MAGIC;
 }
 
-bool cw_os_list_locks(dev_t device, ino_t inode, void (*each)(uint64_t byte, void *arg), void *arg)
+/* Of a file in /proc. Gives true if they all are of one moment. */
+static bool each_line(const char *path, void (*each)(const char *line, void *arg), void *arg)
 {
-	char text[2 * CW_PAGE], file[64];
-	int fd = cw_os_open(AT_FDCWD, "/proc/locks", O_RDONLY), length, reads = 0;
+	char text[2 * CW_PAGE];
+	int fd = cw_os_open(AT_FDCWD, path, O_RDONLY), reads = 0;
 	size_t have = 0, total = 0;
 	ssize_t got;
 
 	if (fd < 0)
 		return false;
-	length = snprintf(file, sizeof(file), " %02x:%02x:%ju ", major(device), minor(device),
-			  (uintmax_t)inode);
 	for (; (got = read(fd, text + have, sizeof(text) - 1 - have)) > 0; reads++) {
 		char *line = text;
 
 		total += got;
 		text[have + got] = '\0';
 		for (char *end; (end = strchr(line, '\n')); line = end + 1) {
-			const char *at;
-
 			*end = '\0';
-			if ((at = strstr(line, file)) && strstr(line, "WRITE"))
-				each(strtoull(at + length, NULL, 10), arg);
+			each(line, arg);
 		}
 		have = strlen(line);
 		memmove(text, line, have);
 	}
 	close(fd);
-	/* The list holds still for one read, which gives up to a page. */
+	/* It holds still for one read, which gives up to a page. */
 	return !got && reads == 1 && total < CW_PAGE / 4 * 3;
+}
+
+struct listing {
+	char file[64];
+	void (*each)(uint64_t byte, void *arg);
+	void *arg;
+};
+
+static void list_lock(const char *line, void *arg)
+{
+	const struct listing *listing = arg;
+	const char *at = strstr(line, listing->file);
+
+	if (at && strstr(line, "WRITE"))
+		listing->each(strtoull(at + strlen(listing->file), NULL, 10), listing->arg);
+}
+
+bool cw_os_list_locks(dev_t device, ino_t inode, void (*each)(uint64_t byte, void *arg), void *arg)
+{
+	struct listing listing = { .each = each, .arg = arg };
+
+	snprintf(listing.file, sizeof(listing.file), " %02x:%02x:%ju ", major(device),
+		 minor(device), (uintmax_t)inode);
+	return each_line("/proc/locks", list_lock, &listing);
+}
+
+/* Clears *@inode if the line is "START-END r--s 00000000 DEVICE INODE ...", of one page. */
+static void match_anchor(const char *line, void *inode)
+{
+	static const char middle[] = " r--s 00000000 ";
+	char *at;
+	uint64_t start = strtoull(line, &at, 16);
+
+	if (*at == '-' && strtoull(at + 1, &at, 16) == start + CW_PAGE &&
+	    !strncmp(at, middle, strlen(middle)) && (at = strchr(at + strlen(middle), ' ')) &&
+	    strtoull(at, NULL, 10) == *(ino_t *)inode)
+		*(ino_t *)inode = 0;
+}
+
+bool cw_os_has_anchor(pid_t pid, ino_t inode)
+{
+	char path[32];
+	ino_t sought = inode;
+
+	snprintf(path, sizeof(path), "/proc/%d/maps", pid);
+	each_line(path, match_anchor, &sought);
+	return sought != inode;
 }
 
 static int keeping_failed(const char *call)

@@ -27,6 +27,8 @@ int cw_os_probe_locks(int fd);
  * on a file. Gives true if none can have been missed.
  */
 bool cw_os_list_locks(dev_t device, ino_t inode, void (*each)(uint64_t byte, void *arg), void *arg);
+/* Whether a process can be seen to have an anchor in a file with this inode number. */
+bool cw_os_has_anchor(pid_t pid, ino_t inode);
 
 /* All zero if there is none. */
 struct cw_anchor {

@@ -102,16 +102,6 @@ bool cw_os_path_of(int fd, char *path, size_t size)
 	return length > 0;
 }
 
-int cw_os_rename_new(int folder, const char *from, const char *to)
-{
-	if (!renameat2(folder, from, folder, to, RENAME_NOREPLACE))
-		return 0;
-	if ((errno != EINVAL && errno != ENOSYS) || linkat(folder, from, folder, to, 0))
-		return -1;
-	unlinkat(folder, from, 0);
-	return 0;
-}
-
 int cw_os_first_in(int folder, int (*try)(int folder, const char *entry, const void *arg),
 		   const void *arg)
 {

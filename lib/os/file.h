@@ -21,8 +21,6 @@ int cw_os_reopen_mapped(const char *page, int flags);
 
 /* The path by which @fd was opened, made absolute. */
 bool cw_os_path_of(int fd, char *path, size_t size);
-/* rename() that fails with EEXIST rather than replace. It sets errno, and no detail. */
-int cw_os_rename_new(int folder, const char *from, const char *to);
 /* The first result other than -ENOENT of @try on an entry of @folder, "." and ".." aside. */
 int cw_os_first_in(int folder, int (*try)(int folder, const char *entry, const void *arg),
 		   const void *arg);

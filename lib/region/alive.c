@@ -66,7 +66,7 @@ void cw_settle_in(struct cw_region *r)
 	secure_anyway(r, &r->seat.anchor);
 	secure_anyway(r, &r->seat.name);
 	cw_rendezvous_inherit(r, &r->seat.name);
-	cw_route_witness(r);
+	cw_route_announce(r);
 }
 
 void cw_vacate(struct cw_seat *seat)
@@ -76,13 +76,20 @@ void cw_vacate(struct cw_seat *seat)
 	*seat = (struct cw_seat){ 0 };
 }
 
-bool cw_member_vanished(const struct cw_member *member)
+pid_t cw_member_pid(const struct cw_member *member)
 {
-	pid_t pid = cw_load(&member->pid);
 	struct stat status;
 
-	return pid > 0 && !stat("/proc/self/ns/pid", &status) &&
-	       status.st_ino == cw_load(&member->pid_namespace) && kill(pid, 0) && errno == ESRCH;
+	if (stat("/proc/self/ns/pid", &status) || status.st_ino != cw_load(&member->pid_namespace))
+		return 0;
+	return MAX((pid_t)cw_load(&member->pid), 0);
+}
+
+bool cw_member_vanished(const struct cw_member *member)
+{
+	pid_t pid = cw_member_pid(member);
+
+	return pid && kill(pid, 0) && errno == ESRCH;
 }
 
 static const struct cw_member *member_of(const struct cw_region *r, uint64_t id)

@@ -3,8 +3,8 @@
  * The files behind plain names, changed so that no process, wherever it is stopped or killed, holds
  * up another. tests/model/rendezvous.pml has the protocol.
  *
- * Members share a lock on a file's LIVE byte. With that unlocked the file is stale. A new file is
- * prepared aside, locked, and renamed into place.
+ * Members share a lock on a file's LIVE byte. With that unlocked the file is stale. A creator makes
+ * an empty one, which anybody may remove until it is locked, and then does as joiners do.
  *
  * Removal is the hard part: unlink() takes whatever has the name by then, so it would need a mutex.
  * A remover instead makes a folder, its permit, and changes the name only by renaming from and into
@@ -36,7 +36,7 @@ enum {
 	JOINED, /* shared by those who hold LIVE and have made sure that it counts */
 };
 
-/* Drafts and permits start with their name's hash, in more digits than a name may have. */
+/* Permits start with their name's hash, in more digits than a name may have. */
 #define ASIDE_DIGITS (CW_PLAIN_NAME_MAX + 1)
 #define ASIDE_SIZE (NAME_MAX + 1)
 #define ASKING_TRIES 5
@@ -205,77 +205,74 @@ static int hold_live(int fd, struct cw_anchor *anchor)
 	return err;
 }
 
-static int write_record(int fd, const struct cw_record *record)
+static int write_record(int fd, const struct cw_record *record, ssize_t size)
 {
-	if (pwrite(fd, record, sizeof(*record), 0) != sizeof(*record))
+	if (pwrite(fd, record, size, 0) != size)
 		return cw_fail_errno("write its rendezvous file");
 	return 0;
 }
 
-int cw_entry_place(const struct cw_entry *entry, uint64_t inode, struct cw_anchor *anchor)
-{
-	char draft[ASIDE_SIZE];
-	int fd, err;
-
-	name_aside(entry->name, draft);
-	fd = cw_os_open(entry->folder, draft, O_RDWR | O_CREAT | O_EXCL);
-	if (fd < 0)
-		return fd == -EEXIST ? overtaken() : fd;
-	err = write_record(fd, &(struct cw_record){ inode, getpid(), route_of(fd, inode) });
-	if (!err)
-		err = hold_live(fd, anchor);
-	if (!err)
-		err = cw_os_lock_byte(fd, JOINED, F_RDLCK);
-	if (!err)
-		err = cw_os_anchor_secure(anchor);
-	if (!err && cw_os_rename_new(entry->folder, draft, entry->name))
-		err = change_failed();
-	if (err) {
-		unlinkat(entry->folder, draft, 0);
-		cw_os_anchor_drop(anchor);
-	}
-	close(fd);
-	return err;
-}
-
-static int join_locked(const struct cw_entry *entry, bool guarded, struct cw_anchor *anchor)
+/* @inode is the entry's own, or for an empty file the one to record. */
+static int join_locked(const struct cw_entry *entry, uint64_t inode, bool guarded,
+		       struct cw_anchor *anchor)
 {
 	struct cw_record record = read_record(entry->fd);
+	uint64_t route = route_of(entry->fd, inode);
+	bool usual = record.route == route;
 	char aside[ASIDE_SIZE];
-	int err = record.inode == entry->record.inode ? hold_live(entry->fd, anchor) : overtaken();
+	int err;
 
+	if (record.inode != entry->record.inode)
+		return overtaken();
+	/* A route is written once, and after that only cleared. */
+	record = (struct cw_record){ inode, getpid(), record.inode ? 0 : route };
+	err = entry->live ? 0 : write_record(entry->fd, &record, sizeof(record));
+	if (!err)
+		err = hold_live(entry->fd, anchor);
 	/* While LIVE has been held without a break, nobody can have found the file stale. */
 	if (!err && !guarded && cw_os_locked(entry->fd, JOINED, 1) <= 0)
 		err = overtaken();
-	if (err)
-		return err;
-	record.pid = getpid();
-	if (record.route != route_of(entry->fd, record.inode)) {
-		record.route = 0;
-		err = write_record(entry->fd, &record);
-	} else if (pwrite(entry->fd, &record, offsetof(struct cw_record, route), 0) < 0) {
-		cw_log("region '%s': cannot leave a hint in its rendezvous file: %m", entry->name);
-	}
+	if (!err && entry->live)
+		err = write_record(entry->fd, &record,
+				   usual ? offsetof(struct cw_record, route) : sizeof(record));
 	name_aside(entry->name, aside);
 	if (!err && guarded)
 		err = make_sure(entry, aside);
 	return err ? err : cw_os_lock_byte(entry->fd, JOINED, F_RDLCK);
 }
 
-int cw_entry_join(const struct cw_entry *entry, struct cw_anchor *anchor)
+static int join(const struct cw_entry *entry, uint64_t inode, struct cw_anchor *anchor)
 {
-	bool guarded = cw_os_locked(entry->fd, JOINED, 1) <= 0;
+	bool guarded = !entry->live || cw_os_locked(entry->fd, JOINED, 1) <= 0;
 	int err = guarded ? cw_os_lock_byte(entry->fd, GUARD, F_RDLCK) : 0;
 
 	if (err)
 		return err;
-	err = join_locked(entry, guarded, anchor);
+	err = join_locked(entry, inode, guarded, anchor);
 	if (guarded)
 		cw_os_lock_byte(entry->fd, GUARD, F_UNLCK);
 	if (err) {
 		cw_os_lock_byte(entry->fd, LIVE, F_UNLCK);
 		cw_os_anchor_drop(anchor);
 	}
+	return err;
+}
+
+int cw_entry_join(const struct cw_entry *entry, struct cw_anchor *anchor)
+{
+	return join(entry, entry->record.inode, anchor);
+}
+
+int cw_entry_place(const struct cw_entry *entry, uint64_t inode, struct cw_anchor *anchor)
+{
+	struct cw_entry fresh = { .folder = entry->folder, .name = entry->name };
+	int err;
+
+	fresh.fd = cw_os_open(entry->folder, entry->name, O_RDWR | O_CREAT | O_EXCL);
+	if (fresh.fd < 0)
+		return fresh.fd == -EEXIST ? overtaken() : fresh.fd;
+	err = join(&fresh, inode, anchor);
+	close(fresh.fd);
 	return err;
 }
 
@@ -326,20 +323,13 @@ struct sweep {
 	void (*tidy)(int folder, const char *name);
 };
 
-/* If the owner of a draft or permit is still at work, it starts again. */
+/* If the owner of a permit is still at work, it starts again. */
 static int sweep_one(int folder, const char *file, const void *sweep)
 {
-	int fd;
-
-	if (strlen(file) <= CW_PLAIN_NAME_MAX) {
-		((const struct sweep *)sweep)->tidy(folder, file);
-	} else if ((fd = cw_os_open(folder, file, O_RDWR | O_NOFOLLOW)) >= 0) {
-		if (!cw_os_locked(fd, LIVE, 1))
-			unlinkat(folder, file, 0);
-		close(fd);
-	} else if (fd == -EISDIR) {
+	if (strlen(file) > CW_PLAIN_NAME_MAX)
 		revoke_permit(folder, file);
-	}
+	else
+		((const struct sweep *)sweep)->tidy(folder, file);
 	return -ENOENT;
 }
 

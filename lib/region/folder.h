@@ -31,9 +31,9 @@ void cw_folder_sweep(int folder, void (*tidy)(int folder, const char *name));
 
 int cw_entry_open(struct cw_entry *entry, int folder, const char *name);
 void cw_entry_close(const struct cw_entry *entry);
-/* Give a missing name to the memfd with @inode. */
+/* Give a missing name to the memfd with @inode, and join it. */
 int cw_entry_place(const struct cw_entry *entry, uint64_t inode, struct cw_anchor *anchor);
-/* Keep a name alive. The caller has its memfd open. */
+/* Keep a name alive. The caller has its memfd open, and secures the anchor. */
 int cw_entry_join(const struct cw_entry *entry, struct cw_anchor *anchor);
 /* Make the name missing, unless it has become live since it was looked up. */
 int cw_entry_remove(const struct cw_entry *entry);

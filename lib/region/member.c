@@ -17,10 +17,10 @@ static void introduce(struct cw_region *r)
 	struct cw_member *member = &r->members[r->seat.entry];
 	struct stat status;
 
-	cw_settle_in(r);
 	member->pid = getpid();
 	member->pid_namespace = stat("/proc/self/ns/pid", &status) ? 0 : status.st_ino;
 	prctl(PR_GET_NAME, member->command);
+	cw_settle_in(r);
 }
 
 int cw_member_join(struct cw_region *r, struct cw_seat *seat)

@@ -20,6 +20,18 @@ static int access_mode(const struct cw_region *r)
 	return r->inspecting ? O_RDONLY : O_RDWR;
 }
 
+static int format_file(struct cw_region *r, int fd, size_t limit)
+{
+	int err = cw_os_probe_locks(fd);
+
+	if (err < 0)
+		return err;
+	r->proofs = cw_probe_scratch(fd);
+	if (!(r->proofs & CW_RESERVES))
+		cw_os_commit_by_writing();
+	return cw_region_format(fd, "", limit);
+}
+
 /* Formatted aside and renamed into place, so that nobody sees half a region. */
 static int create_file(struct cw_region *r, size_t limit)
 {
@@ -32,19 +44,17 @@ static int create_file(struct cw_region *r, size_t limit)
 	fd = cw_os_open(AT_FDCWD, draft, O_RDWR | O_CREAT | O_EXCL);
 	if (fd < 0)
 		return fd;
-	err = cw_os_probe_locks(fd);
-	r->proofs = cw_probe_scratch(fd);
-	if (!(r->proofs & CW_RESERVES))
-		cw_os_commit_by_writing();
-	if (err >= 0)
-		err = cw_region_format(fd, "", limit);
-	if (!err && cw_os_rename_new(AT_FDCWD, draft, path))
-		err = cw_fail_errno("create");
-	if (!err)
+	err = format_file(r, fd, limit);
+	if (!err && !renameat2(AT_FDCWD, draft, AT_FDCWD, path, RENAME_NOREPLACE))
 		return fd;
-	unlink(draft);
+	if (!err && errno != EINVAL && errno != ENOSYS)
+		err = cw_fail_errno("create");
+	/* It is opened anew, because under FUSE each link has pages and locks of its own. */
 	close(fd);
-	return err;
+	if (!err && link(draft, path))
+		err = cw_fail_errno("create it by a hard link, for want of RENAME_NOREPLACE");
+	unlink(draft);
+	return err ? err : cw_os_open(AT_FDCWD, path, O_RDWR);
 }
 
 static int open_file(struct cw_region *r, size_t limit, unsigned flags)

@@ -109,8 +109,8 @@ int cw_route_doubt(struct cw_region *r, int fd);
 int cw_route_check(struct cw_region *r, int fd);
 /* Before joining: as that, and make the route the members'. */
 int cw_route_take(struct cw_region *r, int fd);
-/* Show other routes that this process is there. */
-void cw_route_witness(struct cw_region *r);
+/* Once its entry is filled in: show other routes that this member is there. */
+void cw_route_announce(struct cw_region *r);
 
 /* probe.c */
 
@@ -185,10 +185,12 @@ static inline void cw_event_signal(struct cw_event *event)
 
 /* Give @seat a new id, which is alive until cw_vacate(), exit or exec. */
 int cw_come_alive(struct cw_region *r, struct cw_seat *seat);
-/* Once r->seat is this process's own, also by a fork. */
+/* Once r->seat is this process's own, also by a fork, and its entry has the pid. */
 void cw_settle_in(struct cw_region *r);
 /* Give up this process's part in a seat. A child that has been forked keeps its own. */
 void cw_vacate(struct cw_seat *seat);
+/* A member's pid, if it is of this pid namespace; else 0. */
+pid_t cw_member_pid(const struct cw_member *member);
 /* Whether no process has its pid, which is proof of death. */
 bool cw_member_vanished(const struct cw_member *member);
 /* 1 if alive, 0 if dead, or a negative errno with the detail set if there is no telling. */

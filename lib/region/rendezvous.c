@@ -113,6 +113,16 @@ int cw_rendezvous_reach(const char *name, uint64_t inode, int hint_pid, int flag
 	return cw_os_find_memfd(label, inode, hint_pid, flags);
 }
 
+/* Join the name as that of the memfd with @inode. If it is not live, it is missing by now. */
+static int join(const struct cw_entry *entry, uint64_t inode, struct cw_anchor *anchor)
+{
+	int err = entry->live ? cw_entry_join(entry, anchor) : cw_entry_place(entry, inode, anchor);
+
+	if (!err && (err = cw_os_anchor_secure(anchor)))
+		cw_os_anchor_drop(anchor);
+	return err;
+}
+
 static int create(const struct cw_entry *entry, struct errand *errand)
 {
 	char label[CW_PLAIN_NAME_MAX + 16];
@@ -126,20 +136,11 @@ static int create(const struct cw_entry *entry, struct errand *errand)
 	err = cw_region_format(fd, entry->name, errand->limit);
 	if (!err)
 		err = fstat(fd, &status) ? cw_fail_errno("stat") :
-					   cw_entry_place(entry, status.st_ino, errand->anchor);
+					   join(entry, status.st_ino, errand->anchor);
 	if (err)
 		close(fd);
 	errand->created = !err;
 	return err ? err : fd;
-}
-
-static int join(const struct cw_entry *entry, struct cw_anchor *anchor)
-{
-	int err = cw_entry_join(entry, anchor);
-
-	if (!err && (err = cw_os_anchor_secure(anchor)))
-		cw_os_anchor_drop(anchor);
-	return err;
 }
 
 static int open_step(const struct cw_entry *entry, struct errand *errand)
@@ -164,7 +165,7 @@ static int open_step(const struct cw_entry *entry, struct errand *errand)
 			"), but none can be reached through /proc (another pid namespace, or "
 			"not dumpable): use a file region",
 			entry->record.pid);
-	if (fd < 0 || inspecting || !(err = join(entry, errand->anchor)))
+	if (fd < 0 || inspecting || !(err = join(entry, entry->record.inode, errand->anchor)))
 		return fd;
 	close(fd);
 	return err;
@@ -182,12 +183,11 @@ int cw_rendezvous_open(struct cw_region *r, size_t limit, unsigned flags)
 
 static int adopt_step(const struct cw_entry *entry, struct errand *errand)
 {
-	int err;
+	int err = entry->live ? 0 : cw_entry_remove(entry);
 
-	if (entry->live)
-		return entry->record.inode == errand->r->inode ? join(entry, errand->anchor) : 0;
-	err = cw_entry_remove(entry);
-	return err ? err : cw_entry_place(entry, errand->r->inode, errand->anchor);
+	if (err || (entry->live && entry->record.inode != errand->r->inode))
+		return err;
+	return join(entry, errand->r->inode, errand->anchor);
 }
 
 int cw_rendezvous_adopt(struct cw_region *r)

@@ -6,7 +6,8 @@
  * reboot, copy or restart of a container, may change that only if nobody is left on the old one.
  *
  * Locks cannot tell that. But each member keeps one page of the file mapped, the witness, and the
- * kernel says whether a page has other mappings, by whichever route.
+ * kernel says whether a page has other mappings, by whichever route. Where routes do not even share
+ * pages, a member's anchor still shows in /proc.
  */
 #include <fcntl.h>
 #include <string.h>
@@ -66,10 +67,49 @@ void cw_route_find(struct cw_region *r, int fd)
 	cw_os_advise(witness(r), CW_PAGE, CW_ADVISE_APART);
 }
 
-void cw_route_witness(struct cw_region *r)
+void cw_route_announce(struct cw_region *r)
 {
-	if (r->route)
-		cw_os_keep_mapped(witness(r));
+	int fd;
+
+	if (!r->route)
+		return;
+	cw_os_keep_mapped(witness(r));
+	/* FUSE and NFS pass mapped writes on when any descriptor is closed. */
+	fd = cw_region_fd(r);
+	if (fd >= 0 && (fd = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1)) >= 0)
+		close(fd);
+}
+
+static int by_another_route(uint32_t pid)
+{
+	return cw_fail(
+		EXDEV,
+		"a process (perhaps pid %u) uses it by a route whose locks do not show here, "
+		"such as an overlay's upper folder or another mount: open it through the same "
+		"mount and path",
+		pid);
+}
+
+static int of_the_first_release(uint32_t pid)
+{
+	return cw_fail(
+		EXDEV,
+		"a process (perhaps pid %u) uses it through libcowshm 0.1, whose locks do not "
+		"show here: end that process first",
+		pid);
+}
+
+/* The pid of a member that can be seen to have its anchor still, or 0. */
+static pid_t anchored(const struct cw_region *r)
+{
+	for (uint32_t entry = 1; entry < cw_table_top(r, CW_MEMBERS); entry++) {
+		pid_t pid =
+			cw_acquire(&r->members[entry].id) ? cw_member_pid(&r->members[entry]) : 0;
+
+		if (pid && cw_os_has_anchor(pid, r->inode))
+			return pid;
+	}
+	return 0;
 }
 
 /* The first member that is not known to be gone, or NULL. */
@@ -81,25 +121,28 @@ static const struct cw_member *unaccounted(const struct cw_region *r)
 	return NULL;
 }
 
+static bool is_own(const struct cw_region *r, uint64_t route)
+{
+	return (route & ~JOINS) == cw_load(&r->route);
+}
+
 /* 0 if the route is this process's or may become so, 1 if it is as good; else why neither. */
 static int judge(struct cw_region *r, int fd, uint64_t seen)
 {
 	const struct cw_member *member;
-	int locked, mapped;
+	int locked = cw_os_locked(fd, 1, CW_NUMBER_MAX), mapped;
+	pid_t pid = locked ? 0 : anchored(r);
 
-	if ((seen & ~JOINS) == cw_load(&r->route))
-		return 0;
-	locked = cw_os_locked(fd, 1, CW_NUMBER_MAX);
 	if (locked < 0)
 		return locked;
+	if (pid && !(locked = cw_os_locked(fd, 1, CW_NUMBER_MAX)))
+		return seen ? by_another_route(pid) : of_the_first_release(pid);
+	if (is_own(r, seen))
+		return 0;
 	member = unaccounted(r);
 	/* Members of format 1 record no route and keep no witness, but they use the header. */
 	if (!seen && !locked && r->stacked && member && cw_os_mapped_twice(r->window) > 0)
-		return cw_fail(
-			EXDEV,
-			"a process (perhaps pid %u) uses it through libcowshm 0.1, whose locks "
-			"this file system drops: end that process first",
-			cw_load(&member->pid));
+		return of_the_first_release(cw_load(&member->pid));
 	if (!seen)
 		return 0;
 	mapped = cw_os_mapped_twice(witness(r));
@@ -110,12 +153,7 @@ static int judge(struct cw_region *r, int fd, uint64_t seen)
 			       "it has members whose memory is not this process's, as on "
 			       "another machine: use it from one machine and mount at a time");
 	if (mapped > 0)
-		return cw_fail(
-			EXDEV,
-			"a process (perhaps pid %u) uses it through another mount, such as an "
-			"overlay or its upper folder, whose locks do not show here: open it "
-			"through the same mount",
-			member ? cw_load(&member->pid) : 0);
+		return by_another_route(member ? cw_load(&member->pid) : 0);
 	/* A witness can be lost, to munlockall(), so it does not vouch for bypassing an overlay. */
 	if (member && (cw_load(&r->header->file) ^ cw_load(&r->file)) == 1)
 		return cw_fail(
@@ -137,10 +175,12 @@ int cw_route_doubt(struct cw_region *r, int fd)
 	uint64_t seen = cw_acquire(&r->header->route);
 	int verdict;
 
-	if (!cw_load(&r->route) || (seen & ~JOINS) == cw_load(&r->route))
+	/* An inspector asks for each dead member, so it does not look far. */
+	if (!cw_load(&r->route) || (r->inspecting && is_own(r, seen)))
 		return 0;
 	verdict = judge(r, fd, seen);
-	look_away(r);
+	if (!is_own(r, seen))
+		look_away(r);
 	return MIN(verdict, 0);
 }
 
@@ -150,7 +190,7 @@ static int try_to_take(struct cw_region *r, int fd)
 	uint64_t seen, route;
 	int verdict;
 
-	cw_route_witness(r);
+	cw_os_keep_mapped(witness(r));
 	do {
 		seen = cw_acquire(&r->header->route);
 		verdict = judge(r, fd, seen);

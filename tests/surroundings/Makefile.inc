@@ -1,0 +1,11 @@
+# SPDX-License-Identifier: LGPL-2.1-or-later
+check_PROGRAMS += tests/surroundings/surroundings
+TESTS += tests/surroundings/surroundings
+tests_surroundings_surroundings_SOURCES = \
+	tests/surroundings/closed.c \
+	tests/surroundings/fixture.c tests/surroundings/fixture.h \
+	tests/surroundings/names.c \
+	tests/surroundings/overlay.c \
+	tests/surroundings/probes.c
+tests_surroundings_surroundings_CPPFLAGS = $(test_cppflags)
+tests_surroundings_surroundings_LDADD = $(test_libs)

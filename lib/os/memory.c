@@ -165,7 +165,7 @@ int cw_os_reserve(int fd, uint64_t offset, uint64_t size)
 
 static int write_out(int fd, uint64_t offset, uint64_t size)
 {
-	char *at;
+	char *at = NULL;
 	int err = cw_os_map(fd, cw_round_down(offset, CW_PAGE), size += offset % CW_PAGE,
 			    CW_MAP_SHARED, &at);
 

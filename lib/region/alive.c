@@ -52,19 +52,26 @@ int cw_come_alive(struct cw_region *r, struct cw_seat *seat)
 }
 
 /* A fork handler cannot fail, so the descriptor stays in place of the request. */
-static void secure_anyway(struct cw_region *r, struct cw_anchor *anchor)
+static bool secure_if_able(struct cw_region *r, struct cw_anchor *anchor)
 {
-	if (cw_os_anchor_secure(anchor))
-		cw_log("region '%s': descriptor %d must stay open: %s", r->name, anchor->socket,
+	int err = cw_os_anchor_secure(anchor);
+
+	if (err)
+		cw_log("region '%s': descriptor %d stays open: %s", r->name, anchor->socket,
 		       cow_last_error());
 	anchor->socket = 0;
+	return !err;
 }
 
 void cw_settle_in(struct cw_region *r)
 {
 	cw_os_advise(r->seat.anchor.page, CW_PAGE, CW_ADVISE_NO_FORK);
-	secure_anyway(r, &r->seat.anchor);
-	secure_anyway(r, &r->seat.name);
+	if (!secure_if_able(r, &r->seat.anchor))
+		for (uint64_t frail = 0; frail < r->seat.id;)
+			if (cw_cas(&r->header->frail, &frail, r->seat.id))
+				break;
+	if (!secure_if_able(r, &r->seat.name))
+		cw_rendezvous_distrust(r);
 	cw_rendezvous_inherit(r, &r->seat.name);
 	cw_route_announce(r);
 }
@@ -143,15 +150,32 @@ static int keep_dead_by_hearsay(struct cw_region *r, struct cw_seat *seats, unsi
 		       cow_last_error());
 }
 
+/* Whether a missing lock may only mean that the program closed a descriptor. */
+static int doubt_frail(const struct cw_region *r, uint64_t id)
+{
+	const struct cw_member *member =
+		id <= cw_acquire(&r->header->frail) ? member_of(r, id) : NULL;
+
+	if (!member || cw_member_vanished(member))
+		return 0;
+	return cw_fail(
+		ENOLCK,
+		"cannot tell whether pid %u is alive: on this file system a forked child's lock "
+		"needs io_setup, which failed",
+		cw_load(&member->pid));
+}
+
 int cw_keep_dead(struct cw_region *r, struct cw_seat *seats, unsigned count)
 {
-	int fd = count ? cw_region_fd(r) : 0, dead = 0, err = 0;
+	int fd = count ? cw_region_fd(r) : 0, dead = 0, err = 0, doubt = 0;
 
 	if (fd < 0)
 		return keep_dead_by_hearsay(r, seats, count, fd);
 	for (unsigned i = 0; i < count && err >= 0; i++) {
 		err = seats[i].id < CW_NUMBER_MAX ? cw_os_locked(fd, seats[i].id, 1) : 0;
-		if (!err)
+		if (!err && doubt_frail(r, seats[i].id))
+			doubt = -ENOLCK;
+		else if (!err)
 			seats[dead++] = seats[i];
 	}
 	/* The number may have been closed, or have become another file's, meanwhile. */
@@ -159,7 +183,7 @@ int cw_keep_dead(struct cw_region *r, struct cw_seat *seats, unsigned count)
 		return 0;
 	if (dead && r->inspecting)
 		err = cw_route_doubt(r, fd);
-	return err < 0 ? err : dead;
+	return err < 0 ? err : dead ? dead : doubt;
 }
 
 int cw_member_state(struct cw_region *r, uint64_t id)

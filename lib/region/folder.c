@@ -276,6 +276,13 @@ int cw_entry_place(const struct cw_entry *entry, uint64_t inode, struct cw_ancho
 	return err;
 }
 
+int cw_entry_distrust(const struct cw_entry *entry)
+{
+	struct cw_record record = { .inode = entry->record.inode, .pid = getpid() };
+
+	return write_record(entry->fd, &record, sizeof(record));
+}
+
 static int remove_by_permit(const struct cw_entry *entry, const char *permit)
 {
 	const int folder = entry->folder;

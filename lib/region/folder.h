@@ -35,6 +35,8 @@ void cw_entry_close(const struct cw_entry *entry);
 int cw_entry_place(const struct cw_entry *entry, uint64_t inode, struct cw_anchor *anchor);
 /* Keep a name alive. The caller has its memfd open, and secures the anchor. */
 int cw_entry_join(const struct cw_entry *entry, struct cw_anchor *anchor);
+/* From now on a missing lock alone does not make it stale. */
+int cw_entry_distrust(const struct cw_entry *entry);
 /* Make the name missing, unless it has become live since it was looked up. */
 int cw_entry_remove(const struct cw_entry *entry);
 

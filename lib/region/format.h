@@ -112,6 +112,7 @@ struct cw_header {
 	uint64_t route;	 /* truth: a hash of how members reach the file << 16 | a count of joins */
 	uint64_t file;	 /* truth: a hash of the boot and the file's birth << 1 | stacked */
 	uint64_t proofs; /* a hint: the hash of a route << 16 | enum cw_proof */
+	uint64_t frail;	 /* truth: the last member of this route whose lock hangs on a descriptor */
 };
 
 /* A member is alive while the file's byte at offset @id is locked. */

@@ -130,6 +130,8 @@ int cw_rendezvous_adopt(struct cw_region *r);
 /* Another anchor for the name, for a child, which then inherits it. It may stay empty. */
 int cw_rendezvous_pass_on(struct cw_region *r, struct cw_anchor *anchor);
 void cw_rendezvous_inherit(struct cw_region *r, struct cw_anchor *anchor);
+/* Have others look for the members, should the name's lock be lost. */
+void cw_rendezvous_distrust(struct cw_region *r);
 void cw_rendezvous_witness(const struct cw_anchor *anchor);
 void cw_rendezvous_leave(struct cw_region *r);
 int cw_rendezvous_remove(const char *name);

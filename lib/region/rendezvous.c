@@ -209,6 +209,17 @@ int cw_rendezvous_pass_on(struct cw_region *r, struct cw_anchor *anchor)
 	return run(r->name, &(struct errand){ .step = pass_on_step, .r = r, .anchor = anchor });
 }
 
+static int distrust_step(const struct cw_entry *entry, struct errand *errand)
+{
+	return entry->live && entry->record.inode == errand->r->inode ? cw_entry_distrust(entry) :
+									0;
+}
+
+void cw_rendezvous_distrust(struct cw_region *r)
+{
+	run(r->name, &(struct errand){ .step = distrust_step, .r = r });
+}
+
 void cw_rendezvous_witness(const struct cw_anchor *anchor)
 {
 	/* Nothing is mounted over or under /dev/shm, which saves most programs the pinned page. */

@@ -103,8 +103,9 @@ static int of_the_first_release(uint32_t pid)
 static pid_t anchored(const struct cw_region *r)
 {
 	for (uint32_t entry = 1; entry < cw_table_top(r, CW_MEMBERS); entry++) {
-		pid_t pid =
-			cw_acquire(&r->members[entry].id) ? cw_member_pid(&r->members[entry]) : 0;
+		/* A frail member is not taken for dead anyway. */
+		bool asked = cw_acquire(&r->members[entry].id) > cw_load(&r->header->frail);
+		pid_t pid = asked ? cw_member_pid(&r->members[entry]) : 0;
 
 		if (pid && cw_os_has_anchor(pid, r->inode))
 			return pid;
@@ -187,7 +188,7 @@ int cw_route_doubt(struct cw_region *r, int fd)
 /* Whoever comes before the swap is seen by its witness, or makes the swap fail. */
 static int try_to_take(struct cw_region *r, int fd)
 {
-	uint64_t seen, route;
+	uint64_t frail = cw_acquire(&r->header->frail), seen, route;
 	int verdict;
 
 	cw_os_keep_mapped(witness(r));
@@ -202,6 +203,8 @@ static int try_to_take(struct cw_region *r, int fd)
 	} while (!cw_cas(&r->header->route, &seen, route | ((seen + 1) & JOINS)));
 	if (!verdict)
 		cw_store(&r->header->file, r->file);
+	if (!verdict && !is_own(r, seen))
+		cw_cas(&r->header->frail, &frail, 0);
 	return 0;
 }
 

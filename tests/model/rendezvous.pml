@@ -144,7 +144,8 @@ again:
 	fi;
 	join();
 	if
-	:: atomic { me != SURVIVOR -> leaving = 1; goto again }
+	:: atomic { me == 1 -> leaving = 1; goto again }
+	:: me == 2 -> goto died
 	:: atomic { me == SURVIVOR && alone -> alive[1] = 0; alive[2] = 0; goto end }
 	:: me == SURVIVOR && !alone -> goto end
 	fi;

@@ -11,12 +11,10 @@
 
 #define NAME "train"
 
-static char folder[32], file[64];
+static char parent[] = "/dev/shm/cowshm-test-XXXXXX", folder[32], file[64];
 
 static void begin(void)
 {
-	char parent[] = "/dev/shm/cowshm-test-XXXXXX";
-
 	/* Thousands of rounds would be slow on a disk. */
 	CHECK(mkdtemp(parent));
 	OK(chdir(parent));
@@ -44,7 +42,7 @@ static void expect_nothing_left(void)
 static void end(void)
 {
 	expect_nothing_left();
-	OK(rmdir(getenv("COWSHM_DIR")));
+	OK(rmdir(parent));
 }
 
 static void leave_stale(void)

@@ -11,8 +11,8 @@
 
 static const char *const names[] = { "merged/region", "plain" };
 
-#define EACH_NAME(name) \
-	for (const char *const *at = names, *name; at < names + 2 && (name = *at); at++)
+/* Run the block that follows with each as `name`. */
+#define EACH_NAME() for (const char *const *at = names, *name; at < names + 2 && (name = *at); at++)
 
 static void keep_names_in(const char *folder)
 {
@@ -70,7 +70,7 @@ static void close_all(void)
 CASE(overlay, a_member_keeps_its_buffer_and_its_name_until_it_dies)
 {
 	mount_overlay();
-	EACH_NAME (name) {
+	EACH_NAME () {
 		struct holder holder = s_holder(name, NULL);
 		cow_region *region;
 
@@ -125,7 +125,7 @@ static void daemonize(void)
 CASE(overlay, a_forked_child_outlives_its_parent_as_a_member)
 {
 	mount_overlay();
-	EACH_NAME (name) {
+	EACH_NAME () {
 		struct holder holder = s_holder(name, daemonize);
 
 		t_join(holder.pid);
@@ -139,7 +139,7 @@ CASE(overlay, a_forked_child_outlives_its_parent_as_a_member)
 CASE(overlay, exec_ends_a_membership)
 {
 	mount_overlay();
-	EACH_NAME (name) {
+	EACH_NAME () {
 		cow_region *region = s_open(name, 0);
 		int ends[2];
 		pid_t pid;
@@ -319,7 +319,38 @@ CASE(overlay, without_asynchronous_requests_it_is_refused_but_can_be_inspected)
 	mount_overlay();
 	s_holder_end(s_holder("merged/region", NULL));
 	s_fake(SYS_io_setup, ANY, 0, ENOSYS);
-	EACH_NAME (name)
+	EACH_NAME ()
 		FAILS(cow_region_open(name, 0, 0, &region), ENOLCK, "use a volume or /dev/shm");
 	EQUAL(t_stat(s_open("merged/region", COW_INSPECT), COW_STAT_NAMES), 1);
+}
+
+static void fork_in_a_sandbox(void)
+{
+	s_fake(SYS_io_setup, ANY, 0, EPERM);
+	if (fork())
+		t_exit();
+	closefrom(3);
+}
+
+CASE(overlay, a_child_whose_lock_is_lost_is_dead_only_once_its_pid_is_gone)
+{
+	struct holder holder;
+	cow_region *region;
+	int status;
+
+	mount_overlay();
+	OK(prctl(PR_SET_CHILD_SUBREAPER, 1));
+	holder = s_holder("merged/region", fork_in_a_sandbox);
+	t_join(holder.pid);
+	EQUAL(s_trample("merged/region"), 2);
+	t_post(holder.step);
+	CHECK(wait(&status) > 0 && !status);
+	EQUAL(s_trample("merged/region"), 1);
+
+	holder = s_holder("plain", fork_in_a_sandbox);
+	t_join(holder.pid);
+	FAILS(cow_region_open("plain", 0, 0, &region), EHOSTUNREACH, "has members");
+	t_post(holder.step);
+	CHECK(wait(&status) > 0 && !status);
+	CHECK(!s_marked("plain"));
 }

@@ -13,6 +13,7 @@
 #include <linux/aio_abi.h>
 #include <linux/magic.h>
 #include <poll.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -192,6 +193,18 @@ bool cw_os_has_anchor(pid_t pid, ino_t inode)
 	return sought != inode;
 }
 
+bool cw_os_ended(pid_t pid)
+{
+	struct pollfd process = { .fd = (int)syscall(SYS_pidfd_open, pid, 0), .events = POLLIN };
+	bool ended;
+
+	if (process.fd < 0)
+		return kill(pid, 0) && errno == ESRCH;
+	ended = poll(&process, 1, 0) > 0 && process.revents & POLLIN;
+	close(process.fd);
+	return ended;
+}
+
 static int keeping_failed(const char *call)
 {
 	return cw_fail(ENOLCK,
@@ -236,16 +249,16 @@ int cw_os_anchor(int fd, bool stacked, struct cw_anchor *anchor)
 
 int cw_os_anchor_secure(struct cw_anchor *anchor)
 {
-	struct iocb poll = { .aio_lio_opcode = IOCB_CMD_POLL,
-			     .aio_fildes = anchor->socket,
-			     .aio_buf = POLLPRI };
+	struct iocb request = { .aio_lio_opcode = IOCB_CMD_POLL,
+				.aio_fildes = anchor->socket,
+				.aio_buf = POLLPRI };
 
 	if (!anchor->socket)
 		return 0;
 	anchor->owner = getpid();
 	if (cw_fault(EAGAIN) || syscall(SYS_io_setup, 1, &anchor->request))
 		return keeping_failed("io_setup (see fs.aio-max-nr)");
-	if (syscall(SYS_io_submit, anchor->request, 1, &(struct iocb *){ &poll }) != 1)
+	if (syscall(SYS_io_submit, anchor->request, 1, &(struct iocb *){ &request }) != 1)
 		return keeping_failed("io_submit");
 	close(anchor->socket);
 	anchor->socket = 0;

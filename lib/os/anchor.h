@@ -29,6 +29,8 @@ int cw_os_probe_locks(int fd);
 bool cw_os_list_locks(dev_t device, ino_t inode, void (*each)(uint64_t byte, void *arg), void *arg);
 /* Whether a process can be seen to have an anchor in a file with this inode number. */
 bool cw_os_has_anchor(pid_t pid, ino_t inode);
+/* Whether no process has this pid, or only a zombie. In doubt, one has. */
+bool cw_os_ended(pid_t pid);
 
 /* All zero if there is none. */
 struct cw_anchor {

@@ -5,7 +5,6 @@
  */
 #include <fcntl.h>
 #include <inttypes.h>
-#include <signal.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -96,7 +95,7 @@ bool cw_member_vanished(const struct cw_member *member)
 {
 	pid_t pid = cw_member_pid(member);
 
-	return pid && kill(pid, 0) && errno == ESRCH;
+	return pid && cw_os_ended(pid);
 }
 
 static const struct cw_member *member_of(const struct cw_region *r, uint64_t id)

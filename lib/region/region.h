@@ -193,7 +193,7 @@ void cw_settle_in(struct cw_region *r);
 void cw_vacate(struct cw_seat *seat);
 /* A member's pid, if it is of this pid namespace; else 0. */
 pid_t cw_member_pid(const struct cw_member *member);
-/* Whether no process has its pid, which is proof of death. */
+/* Whether its pid has ended, which is proof of death. */
 bool cw_member_vanished(const struct cw_member *member);
 /* 1 if alive, 0 if dead, or a negative errno with the detail set if there is no telling. */
 int cw_member_state(struct cw_region *r, uint64_t id);

@@ -112,15 +112,16 @@ Test(pages, signal_handler_may_lift_protection)
 Test(pages, lock_outlasts_sharing_and_forking_but_not_free)
 {
 	char *data = p_block(SIZE, 1);
+	size_t before = locked();
 
 	if (mlock(data + 1, PAGE))
 		cr_skip_test("this process may not lock memory");
 	CHECK(p_shares(data, SIZE) && !p_faults(data));
-	EQUAL(locked(), 2 * PAGE);
+	EQUAL(locked(), before + 2 * PAGE);
 	REFUSED(madvise(data, PAGE, MADV_DONTNEED), EINVAL);
 	CHECK(t_filled(data, SIZE, 1));
 	free(data);
-	EQUAL(locked(), 0);
+	EQUAL(locked(), before);
 }
 
 Test(pages, mlockall_locks_blocks_and_leaves_the_window_empty)

@@ -62,7 +62,7 @@ CASE(closed, a_dead_peer_s_lock_is_taken_over_and_a_stopped_one_s_is_not)
 	}
 }
 
-CASE(closed, without_the_list_of_locks_only_a_vanished_pid_tells)
+CASE(closed, without_the_list_of_locks_only_an_ended_pid_tells)
 {
 	char words[32];
 	uint64_t id;
@@ -73,20 +73,20 @@ CASE(closed, without_the_list_of_locks_only_a_vanished_pid_tells)
 	peer = lose_descriptors_with_a_peer("plain", &id);
 	snprintf(words, sizeof(words), "(pid %d)", peer);
 	FAILS(cw_member_state(&region->core, id), EBADF, words);
+	CHECK(t_error_says("closed its descriptor"));
 	kill_and_leave_a_zombie(peer);
-	FAILS(cw_member_state(&region->core, id), EBADF, "closed its descriptor");
-	EQUAL(t_wait(peer), SIGKILL);
 	expect_recovery(id);
 }
 
-CASE(closed, a_short_list_of_locks_tells_of_a_zombie)
+CASE(closed, a_short_list_of_locks_tells_of_a_peer_in_another_pid_namespace)
 {
 	char text[2 * KIB];
 	uint64_t id;
 	int state;
 
 	t_drop_capabilities();
-	kill_and_leave_a_zombie(lose_descriptors_with_a_peer("plain", &id));
+	t_kill(lose_descriptors_with_a_peer("plain", &id));
+	region->core.members[region->core.seat.entry + 1].pid_namespace++;
 	state = cw_member_state(&region->core, id);
 	s_need(!state || read(open("/proc/locks", O_RDONLY), text, sizeof(text)) < (ssize_t)KIB,
 	       "this machine has too many locks to list at once");

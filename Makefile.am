@@ -4,7 +4,8 @@ ACLOCAL_AMFLAGS = -I m4
 
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/include -I$(srcdir)/lib -I$(srcdir)/tests \
 	$(URCU_CFLAGS) $(JANSSON_CFLAGS)
-AM_CFLAGS = -std=gnu11 -pthread -fvisibility=hidden $(WARN_CFLAGS) $(SANITIZE)
+# exceptions: a clean-up around a callback also runs if that throws.
+AM_CFLAGS = -std=gnu11 -pthread -fexceptions -fvisibility=hidden $(WARN_CFLAGS) $(SANITIZE)
 AM_LDFLAGS = -pthread $(SANITIZE)
 
 include_HEADERS = include/cowshm.h

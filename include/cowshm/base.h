@@ -40,4 +40,17 @@ COW_API const char *cow_last_error(void);
  */
 COW_API void cow_set_log(void (*log)(const char *message));
 
+/**
+ * cow_set_timeout() - Bound how long this thread waits for a member that is in its way.
+ * @timeout_ms: for each wait, in the calls that have no timeout of their own; < 0, as at first, is
+ *              for ever. A wait for a lock is never cut shorter than 20 ms.
+ *
+ * A member that is stopped inside a lock, by a signal, a debugger or a paused container, keeps it.
+ * A call that needs that lock then gives -ETIMEDOUT and changes nothing, and cow_last_error() names
+ * the member's pid. Releasing and closing never wait for it.
+ *
+ * Return: the value before, to set again afterwards.
+ */
+COW_API int cow_set_timeout(int timeout_ms);
+
 #endif

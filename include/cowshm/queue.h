@@ -43,6 +43,11 @@ COW_API int cow_queue_open(cow_region *region, const char *name, size_t capacity
 COW_API void cow_queue_close(cow_queue *queue);
 
 /**
+ * cow_queue_abort() - cow_queue_close() for a producer that has failed: it counts as having died.
+ */
+COW_API void cow_queue_abort(cow_queue *queue);
+
+/**
  * cow_queue_unlink() - Take away a queue's name. Open handles go on working.
  *
  * Return: 0, -ENOENT, or -EPROTOTYPE if the name is not a queue's.
@@ -68,8 +73,8 @@ COW_API int cow_queue_push(cow_queue *queue, cow_buf *buf, uint64_t tag, int tim
  * @tag: may be NULL.
  *
  * Return: 0, -ETIMEDOUT, -EINTR on a signal, -EPERM without COW_CONSUMER, -ENOMEM, or -EPIPE while
- * the queue is empty and its last producer has come and gone. cow_queue_stat() then tells whether
- * the producers finished or died. After an error the item is still first in the queue.
+ * the queue is empty and its last producer has come and gone. The field lost of cow_queue_stat()
+ * then tells whether the stream was cut short. After an error the item is still first in the queue.
  */
 COW_API int cow_queue_pop(cow_queue *queue, int timeout_ms, cow_buf **out, uint64_t *tag);
 
@@ -80,8 +85,9 @@ struct cow_queue_info {
 	uint64_t pushed; /* items so far */
 	uint64_t producers, consumers;
 	uint64_t finished; /* producers so far that closed their handle */
-	uint64_t died;	   /* producers so far whose process ended without that */
-	uint64_t reserved[5];
+	uint64_t died;	   /* producers so far that aborted, or whose process ended without that */
+	uint64_t lost;	   /* of those: in the stream whose end this handle last got -EPIPE for */
+	uint64_t reserved[4];
 };
 
 /**

@@ -102,7 +102,7 @@ enum cow_stat {
 	COW_STAT_PINNED,       /* committed bytes of the COW_PINNED pool */
 	COW_STAT_COPIED,       /* bytes copied so far to keep holders apart */
 	COW_STAT_REAPED,       /* members so far that ended without detaching */
-	COW_STAT_REPAIRS,      /* times so far that a member died holding the lock */
+	COW_STAT_REPAIRS,      /* times so far that a member died in the middle of a change */
 	COW_STAT_LARGEST_FREE, /* the largest buffer that committed memory has room for */
 	COW_STAT_LOCKER,       /* with COW_INSPECT, the id of the member inside the lock, or 0 */
 };

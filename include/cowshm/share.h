@@ -89,7 +89,9 @@ COW_API int cow_lookup_newer(cow_region *region, const char *name, uint64_t *ver
  *          published and released.
  * @timeout_ms: how long to wait for another creator; < 0 is for ever.
  *
- * If the creator fails or dies, a waiter takes over. Nobody sees an unfinished buffer.
+ * If the creator fails, dies, throws or is cancelled, a waiter takes over. Nobody sees an
+ * unfinished buffer. The timeout does not run during @create. Publishing then waits for a stopped
+ * member that long again, or as long as @create took if that is longer, up to a second.
  *
  * Return: 0, what @create returned, -ETIMEDOUT, or -EINTR on a signal.
  */

@@ -2,8 +2,8 @@
 /*
  * Allocating, and the spares that make it quick. A released buffer keeps its context, hold and
  * bytes, and only its hold's owner changes; so neither freeing nor allocating takes the region's
- * lock. Small spares are kept by size in each shard. Each member also keeps one large one, its
- * stash. Any member that is short of memory can take spares away.
+ * lock. Small spares are kept by size in each shard, and large ones by the region (region/spare.c).
+ * Any member that is short of memory can take spares away.
  */
 #include <string.h>
 
@@ -17,11 +17,6 @@ static unsigned depth_of(unsigned slot_class)
 	unsigned size = cw_class_size[slot_class];
 
 	return size <= 4096 ? CW_SPARES_MAX : size <= 8192 ? CW_SPARES_MAX / 2 : CW_SPARES_MAX / 4;
-}
-
-static uint32_t *stash_of(struct cw_region *r)
-{
-	return &r->members[r->seat.entry].stash;
 }
 
 cow_buf *cw_handle_for(struct cw_shard *shard, uint32_t hold)
@@ -69,30 +64,15 @@ static uint32_t take_small(struct cw_shard *shard, size_t size)
 	return 0;
 }
 
-/* The stash is a hint: the spare may have been taken away, and its entry used for a small one. */
-static uint32_t take_stash(cow_region *region, size_t size)
+static uint32_t take_large(struct cw_region *r, size_t size)
 {
-	struct cw_region *r = &region->core;
-	uint32_t hold, stays = 0;
-
-	cw_spin_lock(&region->stash_lock);
-	hold = cw_load(stash_of(r));
-	if (hold && !cw_spare_take(r, hold)) {
-		hold = 0;
-	} else if (hold && cw_held(r, hold)->pages != cw_div_up(size, CW_PAGE)) {
-		stays = cw_held(r, hold)->slab ? 0 : hold;
-		cw_spare_put(r, hold);
-		hold = 0;
-	}
-	cw_store(stash_of(r), stays);
-	cw_spin_unlock(&region->stash_lock);
-	return hold;
+	return size > r->identity.limit ? 0 : cw_large_spare_take(r, cw_div_up(size, CW_PAGE));
 }
 
 static uint32_t take_spare(struct cw_shard *shard, size_t size, uint64_t now_ms)
 {
 	uint32_t hold = cw_likely(size <= CW_SMALL_MAX) ? take_small(shard, size) :
-							  take_stash(shard->region, size);
+							  take_large(&shard->region->core, size);
 
 	if (hold) {
 		struct cw_context *context = cw_held(&shard->region->core, hold);
@@ -104,94 +84,59 @@ static uint32_t take_spare(struct cw_shard *shard, size_t size, uint64_t now_ms)
 	return hold;
 }
 
-static bool stash_taken(struct cw_region *r)
+static bool worth_keeping(struct cw_region *r, const struct cw_context *context)
 {
-	uint32_t stash = cw_load(stash_of(r));
-
-	return stash && cw_load(&r->holds[stash].owner) == cw_owner(CW_OWNER_SPARE, r->seat.id);
+	/* The acquire pairs with the dropping of other holds. Keep nothing while somebody waits. */
+	return !context->flags && !context->pool && cw_acquire(&context->count) == 1 &&
+	       !(cw_load(&r->header->freed.word) & 1);
 }
 
-static bool worth_keeping(struct cw_region *r, const struct cw_local *local)
-{
-	const struct cw_context *context = &r->contexts[local->context];
-
-	/* The acquire pairs with the release in count_down(). Keep nothing while somebody waits. */
-	return local->sort == CW_PLAIN && !context->flags && !context->pool &&
-	       cw_acquire(&context->count) == 1 && !(cw_load(&r->header->freed.word) & 1);
-}
-
-static bool stash(cow_region *region, const struct cw_local *local)
-{
-	struct cw_region *r = &region->core;
-	bool room;
-
-	if (r->contexts[local->context].pages != cw_load(&region->last_large) ||
-	    local->size > cw_load(&r->header->settings[COW_SET_WARM_BYTES]))
-		return false;
-	cw_spin_lock(&region->stash_lock);
-	room = !stash_taken(r);
-	if (room) {
-		cw_store(stash_of(r), local->hold);
-		CW_POINT("spare.stashed");
-		cw_spare_put(r, local->hold);
-	}
-	cw_spin_unlock(&region->stash_lock);
-	return room;
-}
-
-bool cw_spare_keep(struct cw_shard *shard, const struct cw_local *local)
+bool cw_spare_keep(struct cw_shard *shard, uint32_t hold)
 {
 	struct cw_region *r = &shard->region->core;
-	const struct cw_context *context = &r->contexts[local->context];
+	const struct cw_context *context = cw_held(r, hold);
 	struct cw_spares *spares;
 
-	if (!worth_keeping(r, local))
+	if (!worth_keeping(r, context))
 		return false;
 	if (cw_unlikely(!context->slab))
-		return stash(shard->region, local);
+		return cw_large_spare_put(r, hold);
 	spares = &shard->spares[context->slot_class];
 	if (spares->count == depth_of(context->slot_class))
 		return false;
-	spares->holds[spares->count++] = local->hold;
-	cw_spare_put(r, local->hold);
+	spares->holds[spares->count++] = hold;
+	cw_spare_put(r, hold);
 	return true;
 }
 
-static void drop_spares(struct cw_region *r, const uint32_t *holds, unsigned count)
+static bool keep_making_room(void *arg, uint32_t hold)
 {
-	for (unsigned i = 0; i < count; i++)
-		if (cw_spare_take(r, holds[i]))
-			cw_hold_drop(r, holds[i]);
-}
-
-void cw_spare_or_drop(struct cw_local *local)
-{
-	struct cw_shard *shard = cw_home(local);
+	struct cw_shard *shard = arg;
 	struct cw_region *r = &shard->region->core;
-	const struct cw_context *context = cw_context_of(local);
+	const struct cw_context *context = cw_held(r, hold);
+	struct cw_spares *spares = &shard->spares[context->slab ? context->slot_class : 0];
 	uint32_t surplus[CW_SPARES_MAX / 2];
 	unsigned count = 0;
 	bool kept;
 
 	cw_spin_lock(&shard->lock);
-	kept = cw_spare_keep(shard, local);
-	if (!kept && context->slab && worth_keeping(r, local)) {
-		struct cw_spares *spares = &shard->spares[context->slot_class];
-
+	if (context->slab && spares->count == depth_of(context->slot_class)) {
 		/* The older half goes. */
 		count = spares->count / 2;
 		spares->count -= count;
 		memcpy(surplus, spares->holds, count * sizeof(*surplus));
 		memmove(spares->holds, spares->holds + count, spares->count * sizeof(*surplus));
 	}
+	kept = cw_spare_keep(shard, hold);
 	cw_spin_unlock(&shard->lock);
-	if (kept)
-		return;
-	cw_lock(r);
-	drop_spares(r, surplus, count);
-	cw_hold_drop(r, local->hold);
-	cw_leave(r);
-	cw_tick(r);
+	cw_spares_drop(r, surplus, count);
+	return kept;
+}
+
+void cw_spare_or_drop(struct cw_shard *shard, uint32_t hold)
+{
+	cw_drop_or_keep(&shard->region->core, hold, keep_making_room, shard);
+	cw_tick(&shard->region->core);
 }
 
 static void store_spares(struct cw_shard *shard, unsigned slot_class, struct cw_request *request)
@@ -204,14 +149,10 @@ static void store_spares(struct cw_shard *shard, unsigned slot_class, struct cw_
 		spares->holds[spares->count++] = request->spares[--request->spare_count];
 	cw_store(&spares->refill, MIN(2U * spares->refill + 1, depth_of(slot_class) / 2));
 	cw_spin_unlock(&shard->lock);
-	if (!request->spare_count)
-		return;
-	cw_lock(r);
-	drop_spares(r, request->spares, request->spare_count);
-	cw_leave(r);
+	cw_spares_drop(r, request->spares, request->spare_count);
 }
 
-static int allocate_hold(cow_region *region, size_t size, unsigned flags, uint32_t *hold)
+int cw_hold_allocate(cow_region *region, size_t size, unsigned flags, uint32_t *hold)
 {
 	struct cw_shard *shard = cw_my_shard(region);
 	struct cw_region *r = &region->core;
@@ -229,9 +170,7 @@ static int allocate_hold(cow_region *region, size_t size, unsigned flags, uint32
 			memset(cw_bytes(r, cw_held(r, *hold)), 0, flags & COW_ZERO ? size : 0);
 			return 0;
 		}
-		if (size > CW_SMALL_MAX)
-			cw_store(&region->last_large, cw_div_up(size, CW_PAGE));
-		else
+		if (size <= CW_SMALL_MAX)
 			request.spare_count = cw_load(&shard->spares[cw_class_of(r, size)].refill);
 	}
 	err = cw_allocate(r, &request, hold);
@@ -243,7 +182,7 @@ static int allocate_hold(cow_region *region, size_t size, unsigned flags, uint32
 int cw_local_allocate(cow_region *region, size_t size, unsigned flags, struct cw_local **out)
 {
 	uint32_t hold;
-	int err = allocate_hold(region, size, flags, &hold);
+	int err = cw_hold_allocate(region, size, flags, &hold);
 
 	if (!err && (err = cw_local_adopt(region, hold, out)))
 		cw_drop(&region->core, hold);
@@ -304,21 +243,20 @@ static uint64_t largest(const struct cw_region *r, unsigned flags)
 
 int cow_alloc_wait(cow_region *region, size_t size, unsigned flags, int timeout_ms, cow_buf **out)
 {
+	struct cw_timeout outer = cw_timeout_begin(timeout_ms);
 	int err = cow_alloc(region, size, flags, out);
-	uint64_t deadline;
 
-	if (err != -ENOSPC || size > largest(&region->core, flags))
-		return err;
-	for (deadline = cw_os_deadline(timeout_ms); err == -ENOSPC;) {
+	while (err == -ENOSPC && size <= largest(&region->core, flags)) {
 		struct cw_event *freed = &region->core.header->freed;
 		uint32_t armed = cw_event_arm(freed);
 		int woken;
 
 		err = cow_alloc(region, size, flags, out);
-		if (err == -ENOSPC && (woken = cw_sleep(region, freed, armed, deadline)))
-			return cw_fail(-woken, "%s: %s",
-				       woken == -EINTR ? "interrupted" : "timed out",
-				       cow_last_error());
+		if (err == -ENOSPC && (woken = cw_sleep(region, freed, armed)))
+			err = cw_fail(-woken, "%s: %s",
+				      woken == -EINTR ? "interrupted" : "timed out",
+				      cow_last_error());
 	}
+	cw_timeout_end(outer);
 	return err;
 }

@@ -38,16 +38,22 @@ static void detach(cow_region *region)
 
 static int join(cow_region *region)
 {
+	struct cw_region *r = &region->core;
+	bool idle = !cw_any_member(r);
 	char *listed;
-	int err = cw_check_idle(&region->core);
+	int err = idle ? cw_check_idle(r) : 0;
 
-	if (err)
+	if (err || (err = cw_migrate(r)))
 		return err;
 	err = cw_os_map(-1, 0, listed_size(region), CW_MAP_ANONYMOUS, &listed);
 	if (err)
-		return cw_region_failed(&region->core, err);
+		return cw_region_failed(r, err);
 	region->listed = (struct cw_local **)listed;
-	return cw_member_join(&region->core, &region->core.seat);
+	err = cw_member_join(r, &r->seat);
+	/* The check has passed over what the last members left half changed, so repair that now. */
+	if (!err && idle)
+		cw_repair_if_needed(r);
+	return err;
 }
 
 /* With the list locked: this process's membership of the same region, if it has one. */
@@ -228,8 +234,10 @@ int cw_begin_looking(cow_region *region)
 	return fd < 0 ? cw_end(cw_region_failed(&region->core, fd)) : 0;
 }
 
-int cw_sleep(cow_region *region, struct cw_event *event, uint32_t armed, uint64_t deadline)
+int cw_sleep(cow_region *region, struct cw_event *event, uint32_t armed)
 {
+	uint64_t deadline = cw_timeout_deadline();
+
 	cw_gate_enter();
 	cw_tick(&region->core);
 	cw_gate_exit();
@@ -270,10 +278,12 @@ int cow_region_trim(cow_region *region)
 	if (err)
 		return err;
 	unpin_idle(region, false);
-	cw_reap(&region->core);
-	cw_address_tidy_all(region);
-	cw_trim(&region->core);
-	return cw_end(0);
+	err = cw_reap(&region->core, CW_PATIENTLY);
+	if (!err) {
+		cw_address_tidy_all(region);
+		err = cw_trim(&region->core);
+	}
+	return cw_end(err ? cw_region_failed(&region->core, err) : 0);
 }
 
 int cow_region_check(cow_region *region)
@@ -299,8 +309,7 @@ int cow_region_set(cow_region *region, enum cow_setting which, uint64_t value)
 	if ((unsigned)which > COW_SET_PINNED_BYTES)
 		return cw_end(cw_fail(EINVAL, "region '%s': no setting has the number %d",
 				      region->core.name, which));
-	cw_lock(&region->core);
 	cw_store(&region->core.header->settings[which], value);
-	cw_leave(&region->core);
+	cw_keep_to_cap(&region->core);
 	return cw_end(0);
 }

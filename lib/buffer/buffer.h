@@ -110,8 +110,6 @@ struct cw_shard {
 struct cow_region {
 	struct cw_region core;
 	unsigned opens;
-	uint32_t stash_lock;	  /* taken inside a shard's lock */
-	uint32_t last_large;	  /* pages of the last large allocation: worth stashing */
 	struct cw_local **listed; /* by context, under RCU: the locals that others may hold too */
 	bool lost;		  /* a fork left this process without a window */
 	cow_region *next;
@@ -161,8 +159,9 @@ static inline int cw_end(int err)
 
 /* From anywhere: one more open, for cow_region_close() to undo. */
 void cw_region_retain(cow_region *region);
-/* From outside the gate: cw_event_sleep(), after the chores that are due. */
-int cw_sleep(cow_region *region, struct cw_event *event, uint32_t armed, uint64_t deadline);
+/* From outside the gate: the chores that are due, then cw_event_sleep() within the call's timeout.
+ */
+int cw_sleep(cow_region *region, struct cw_event *event, uint32_t armed);
 /*
  * Set once memory is registered with a GPU: ends the registrations in @region that no pin needs.
  * So they need not keep a closed region attached.
@@ -274,12 +273,12 @@ int cw_local_unguard(struct cw_local *local);
 int cw_local_allocate(cow_region *region, size_t size, unsigned flags, struct cw_local **out);
 /* With the shard locked: a handle and a local for a hold on a whole CW_BUFFER. Takes two cells. */
 cow_buf *cw_handle_for(struct cw_shard *shard, uint32_t hold);
-/*
- * With the shard locked: keep the only hold on a buffer as a spare. False if it has to be dropped.
- */
-bool cw_spare_keep(struct cw_shard *shard, const struct cw_local *local);
-/* Drop a local's hold, or keep it, making room among the spares. */
-void cw_spare_or_drop(struct cw_local *local);
+/* This member's only hold on a new CW_BUFFER. */
+int cw_hold_allocate(cow_region *region, size_t size, unsigned flags, uint32_t *hold);
+/* With the shard locked: keep a hold on a CW_BUFFER as a spare. False if it has to be dropped. */
+bool cw_spare_keep(struct cw_shard *shard, uint32_t hold);
+/* Drop a hold, and keep what that frees as spares, making room among them. */
+void cw_spare_or_drop(struct cw_shard *shard, uint32_t hold);
 
 /* handle.c */
 
@@ -287,8 +286,9 @@ void cw_spare_or_drop(struct cw_local *local);
 int cw_handle_new(cow_region *region, struct cw_piece piece, struct cw_note *note, cow_buf **out);
 /* Let go of all that the handle refers to. */
 void cw_handle_empty(cow_buf *buf);
-/* Whether the caller may write in place. It looks for dead holders before it says no. */
-bool cw_handle_sole(cow_buf *buf);
+/* Whether the caller may write in place. If a no would copy @at_stake bytes, dead holders are
+ * asked. */
+bool cw_handle_sole(cow_buf *buf, size_t at_stake);
 /* Where the byte at @offset is, without making a view. *@size is cut to what is contiguous. */
 const char *cw_handle_source(const cow_buf *buf, size_t offset, size_t *size);
 void cw_handle_read(const cow_buf *buf, size_t offset, size_t size, char *to);

@@ -15,6 +15,8 @@
 #include "buffer/mapping.h"
 #include "os/memory.h"
 
+#define RETRY_NS (50 * CW_MS)
+
 /* A mapping in the window would go on sharing writes with the child. */
 static bool inherited(const cow_buf *buf)
 {
@@ -56,38 +58,42 @@ static void prepare_handle(void *cell, void *err)
 		*(int *)err = -ENOMEM;
 }
 
-static void count_local(void *local, void *count)
-{
-	*(uint32_t *)count += bequeathed(local);
-}
-
 static void hold_for_heir(void *cell, void *arg)
 {
 	struct cw_local *local = cell;
-	cow_region *region = arg;
+	cow_region *region = cw_region_of(local);
+	uint32_t hold;
+	int *err = arg;
 
-	if (bequeathed(local))
-		local->heir = cw_hold_add(&region->core, local->context,
-					  cw_owner(CW_OWNER_MEMBER, region->heir.id));
+	if (!*err && bequeathed(local) &&
+	    !(*err = cw_hold_share(&region->core, local->context, region->heir.id, CW_PAST_BUDGET,
+				   &hold)))
+		local->heir = hold;
+}
+
+static void reset_heir(void *local, void *unused)
+{
+	(void)unused;
+	((struct cw_local *)local)->heir = 0;
 }
 
 static int seat_heir(cow_region *region)
 {
-	struct cw_region *r = &region->core;
-	uint32_t count = 0;
-	int err = cw_member_join(r, &region->heir);
+	/* First, or every try during a long repair would leave a dead member. */
+	int err = cw_section_begin(&region->core);
 
 	if (err)
 		return err;
-	cw_cells_each(region, CW_CELL_LOCAL, count_local, &count);
-	err = cw_enter(r, 0, count, CW_PAST_BUDGET);
-	if (err) {
-		cw_member_leave(r, &region->heir);
+	cw_section_end(&region->core);
+	err = cw_member_join(&region->core, &region->heir);
+	if (err)
 		return err;
+	cw_cells_each(region, CW_CELL_LOCAL, hold_for_heir, &err);
+	if (err) {
+		cw_member_leave(&region->core, &region->heir);
+		cw_cells_each(region, CW_CELL_LOCAL, reset_heir, NULL);
 	}
-	cw_cells_each(region, CW_CELL_LOCAL, hold_for_heir, region);
-	cw_unlock(r);
-	return 0;
+	return err;
 }
 
 /* Walks the bequest: with no @bytes to measure it, in the parent to fill it, in the child to use
@@ -161,26 +167,33 @@ static void save_bequest(cow_region *region)
 	cw_cells_each(region, CW_CELL_LOCAL, save_local, &cursor);
 }
 
-static void before_fork(void)
+/* False if another member is in the way. */
+static bool prepare(cow_region *region)
 {
-	int saved = errno;
+	int err = 0;
 
-	cw_gate_shut();
+	cw_tick(&region->core);
+	cw_cells_each(region, CW_CELL_LOCAL, reset_local, NULL);
+	cw_cells_each(region, CW_CELL_HANDLE, prepare_handle, &err);
+	if (!err)
+		err = seat_heir(region);
+	if (err && err != -ETIMEDOUT)
+		save_bequest(region);
+	return err != -ETIMEDOUT;
+}
+
+static bool prepare_all(void)
+{
+	int outer = cow_set_timeout(0);
+	bool ready = true;
+
 	for (cow_region *region = cw_regions(); region; region = region->next) {
-		int err = 0;
-
 		for (int shard = 0; shard < CW_SHARDS; shard++)
 			cw_spin_lock(&region->shards[shard].lock);
-		if (!region->core.seat.id)
-			continue;
-		cw_tick(&region->core);
-		cw_cells_each(region, CW_CELL_LOCAL, reset_local, NULL);
-		cw_cells_each(region, CW_CELL_HANDLE, prepare_handle, &err);
-		if (err || seat_heir(region))
-			save_bequest(region);
+		ready = ready && (!region->core.seat.id || prepare(region));
 	}
-	cw_rcu_before_fork();
-	errno = saved;
+	cow_set_timeout(outer);
+	return ready;
 }
 
 static void settle(cow_region *region)
@@ -191,6 +204,24 @@ static void settle(cow_region *region)
 	region->heir = (struct cw_seat){ 0 };
 	for (int shard = 0; shard < CW_SHARDS; shard++)
 		cw_spin_unlock(&region->shards[shard].lock);
+}
+
+/* A child needs no lock, only a section. Waiting for one is done with the other threads let in. */
+static void before_fork(void)
+{
+	int saved = errno;
+
+	for (cw_gate_shut(); !prepare_all(); cw_gate_shut()) {
+		for (cow_region *region = cw_regions(); region; region = region->next) {
+			if (region->heir.id)
+				cw_member_leave(&region->core, &region->heir);
+			settle(region);
+		}
+		cw_gate_reopen(false);
+		cw_os_pause(RETRY_NS);
+	}
+	cw_rcu_before_fork();
+	errno = saved;
 }
 
 static void after_fork_in_parent(void)

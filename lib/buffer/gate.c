@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /* Keeping operations and forks apart, and this library's use of RCU. */
+#include <limits.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <urcu/urcu-bp.h>
@@ -15,10 +16,12 @@ static char grace;
 #define __tsan_release(address) ((void)0)
 #endif
 
-/* Preferring the writer, or busy threads could keep a fork out for ever. */
-#define GATE_INITIALIZER PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP
+#define SHUT (1U << 31)
+#define POLL_MS 2
 
-static pthread_rwlock_t gate = GATE_INITIALIZER;
+/* SHUT, and the number of threads inside. */
+static uint32_t gate;
+static pthread_mutex_t shutter = PTHREAD_MUTEX_INITIALIZER;
 /* Set inside the gate. liburcu's fork calls do not nest, so they are made only once they matter. */
 static bool rcu_used;
 
@@ -30,13 +33,23 @@ static _Thread_local struct {
 	struct cw_wrapper *due;
 } me;
 
+static void step_out(void)
+{
+	if (cw_unlikely(cw_sub(&gate, 1) == SHUT))
+		cw_os_futex_wake(&gate, INT_MAX);
+}
+
 /* A thread cancelled in a system call would keep its locks, under the id of a living member. */
 void cw_gate_enter(void)
 {
 	if (me.depth++)
 		return;
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &me.cancel_state);
-	pthread_rwlock_rdlock(&gate);
+	while (cw_unlikely(cw_add(&gate, 1) & SHUT)) {
+		step_out();
+		for (uint32_t seen; (seen = cw_load(&gate)) & SHUT;)
+			cw_os_futex_wait(&gate, seen, INT_MAX, UINT64_MAX);
+	}
 }
 
 static void run_due(void)
@@ -59,7 +72,7 @@ void cw_gate_exit(void)
 	}
 	if (--me.depth)
 		return;
-	pthread_rwlock_unlock(&gate);
+	step_out();
 	pthread_setcancelstate(me.cancel_state, NULL);
 	run_due();
 }
@@ -75,20 +88,42 @@ void cw_gate_defer_collect(void)
 	me.collect = true;
 }
 
+static void open_up(void)
+{
+	__atomic_and_fetch(&gate, ~SHUT, __ATOMIC_SEQ_CST);
+	cw_os_futex_wake(&gate, INT_MAX);
+}
+
+/*
+ * Nobody enters while this waits for those inside, or busy threads could keep a fork out for ever.
+ * But while one of them waits for another member, the rest may: they have timeouts to keep.
+ */
 void cw_gate_shut(void)
 {
+	uint32_t seen;
+
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &me.cancel_state);
-	pthread_rwlock_wrlock(&gate);
+	pthread_mutex_lock(&shutter);
+	while ((seen = __atomic_or_fetch(&gate, SHUT, __ATOMIC_SEQ_CST)) != SHUT) {
+		if (!cw_load(&cw_stalled_threads)) {
+			cw_os_futex_wait(&gate, seen, POLL_MS, UINT64_MAX);
+			continue;
+		}
+		open_up();
+		cw_os_pause(POLL_MS * CW_MS);
+	}
 	me.depth++;
 }
 
 void cw_gate_reopen(bool child)
 {
 	me.depth--;
-	pthread_rwlock_unlock(&gate);
-	/* The child's copy may count threads that are waiting in the parent. */
+	/* The child's copies may count threads that are waiting in the parent. */
 	if (child)
-		gate = (pthread_rwlock_t)GATE_INITIALIZER;
+		gate = cw_stalled_threads = 0;
+	else
+		open_up();
+	pthread_mutex_unlock(&shutter);
 	pthread_setcancelstate(me.cancel_state, NULL);
 }
 

@@ -210,8 +210,8 @@ static bool let_go_quickly(struct cw_shard *shard, cow_buf *buf)
 	}
 	if (let_go_unless_last(&local->refs))
 		return true;
-	if (local->listed || local->guarded || cw_home(local) != shard || !local->hold ||
-	    !cw_spare_keep(shard, local))
+	if (local->listed || local->guarded || cw_home(local) != shard || local->sort != CW_PLAIN ||
+	    !local->hold || !cw_spare_keep(shard, local->hold))
 		return false;
 	cw_cell_put(shard, local);
 	return true;
@@ -271,7 +271,7 @@ const void *cow_data(const cow_buf *buf)
 	return buf->local->data + buf->offset;
 }
 
-bool cw_handle_sole(cow_buf *buf)
+bool cw_handle_sole(cow_buf *buf, size_t at_stake)
 {
 	if (buf->local->sort == CW_LAYERED)
 		return false;
@@ -279,7 +279,7 @@ bool cw_handle_sole(cow_buf *buf)
 		return true;
 	if (cw_load(&buf->local->refs) > 1)
 		return false;
-	cw_reap_before(&cw_region_of(buf)->core, buf->size);
+	cw_reap_before(&cw_region_of(buf)->core, at_stake);
 	return cw_local_held_only(buf->local, 1, 1);
 }
 
@@ -289,7 +289,7 @@ static int materialize(cow_buf *buf)
 	struct cw_piece copy;
 	int err;
 
-	if (cw_handle_sole(buf))
+	if (cw_handle_sole(buf, buf->size))
 		return cw_local_unguard(buf->local);
 	err = cw_handle_copy(cw_region_of(buf), buf, 0, buf->size, &copy);
 	if (err)
@@ -329,8 +329,10 @@ int cow_unshare(cow_buf *buf)
 		return err;
 	if (!(buf->flags & COW_SHARED))
 		return cw_end(cw_fail(EINVAL, "unshare: the buffer is not COW_SHARED"));
-	cw_reap(&cw_region_of(buf)->core);
-	if (!cw_handle_sole(buf))
+	err = cw_reap(&cw_region_of(buf)->core, CW_PATIENTLY);
+	if (err)
+		return cw_end(cw_region_failed(&cw_region_of(buf)->core, err));
+	if (!cw_handle_sole(buf, 0))
 		return cw_end(cw_fail(EBUSY, "unshare: the buffer has other holders"));
 	if (buf->local->sort == CW_PLAIN) {
 		cw_context_of(buf->local)->flags &= ~CW_WRITE_THROUGH;

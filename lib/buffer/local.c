@@ -90,11 +90,9 @@ int cw_local_find(cow_region *region, uint32_t context, struct cw_local **out)
 	*out = get_listed(region, context);
 	if (*out)
 		return 0;
-	err = cw_enter(r, 0, 1, CW_PAST_BUDGET);
+	err = cw_hold_share(r, context, r->seat.id, CW_PAST_BUDGET, &hold);
 	if (err)
 		return err;
-	hold = cw_hold_add(r, context, cw_self(r));
-	cw_unlock(r);
 	err = create(region, hold, out);
 	if (err)
 		cw_drop(r, hold);
@@ -115,7 +113,7 @@ void cw_local_put(struct cw_local *local)
 		cw_layers_destroy(local);
 	/* Pages that stay read-only must not be allocated again, so they stay held until exit. */
 	if (!cw_local_unguard(local) && local->hold)
-		cw_spare_or_drop(local);
+		cw_spare_or_drop(cw_home(local), local->hold);
 	if (local->listed)
 		cw_cell_retire(local);
 	else
@@ -133,8 +131,7 @@ bool cw_local_held_only(struct cw_local *local, uint32_t refs, uint32_t holds)
 
 	if (!cw_cas(&local->refs, &seen, refs | CW_REFS_FROZEN))
 		return false;
-	/* Pairs with the release in count_down(). */
-	only = local->sort == CW_FOREIGN || cw_acquire(&cw_context_of(local)->count) == holds;
+	only = local->sort == CW_FOREIGN || cw_count(cw_context_of(local)) == holds;
 	cw_release(&local->refs, refs);
 	return only;
 }

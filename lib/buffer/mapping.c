@@ -113,7 +113,10 @@ static int map_file(struct cw_piece piece, bool sole, struct cw_mapping *mapping
 static int choose_memory(cow_buf *buf, struct cw_mapping *mapping, struct cw_piece *beneath)
 {
 	struct cw_local *local = buf->local;
-	bool sole = buf->flags & COW_SHARED || !cw_load(&buf->lazy) || cw_handle_sole(buf);
+	/* Only a pinned buffer loses much by a private mapping. */
+	size_t at_stake = buf->flags & COW_PINNED ? buf->size : MIN(buf->size, CW_HUGE / 2);
+	bool sole =
+		buf->flags & COW_SHARED || !cw_load(&buf->lazy) || cw_handle_sole(buf, at_stake);
 	bool foreign = local->sort == CW_FOREIGN;
 	int err = 0;
 

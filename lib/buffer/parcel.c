@@ -31,23 +31,20 @@ static int piece_to_send(cow_region *region, cow_buf *buf, bool giving, struct c
 	return cw_handle_snapshot(buf, 0, buf->size, piece);
 }
 
-/* Turn the member's holds in @view->attached into the view's own, and add one on its target. */
-static int adopt_parts(struct cw_region *r, uint32_t hold, struct cw_view_record *view)
+/* Let the view that @hold is on hold what stands for @buf. */
+static int attach(cow_region *region, uint32_t hold, cow_buf *buf, uint32_t *context)
 {
-	int err = cw_enter(r, 0, 1 + !!view->count, CW_WITHIN_BUDGET);
+	struct cw_region *r = &region->core;
+	uint32_t part;
+	int err = cw_pack(region, buf, false, &part);
 
 	if (err)
 		return err;
-	cw_hold_adopt(r, r->holds[hold].context, view->target);
-	for (uint32_t i = 0; i < view->count; i++) {
-		uint32_t part = view->attached[i];
-
-		view->attached[i] = r->holds[part].context;
-		cw_hold_adopt(r, r->holds[hold].context, view->attached[i]);
-		cw_hold_drop(r, part);
-	}
-	cw_unlock(r);
-	return 0;
+	cw_handle_mark_lazy(buf);
+	*context = r->holds[part].context;
+	err = cw_context_adopt(r, r->holds[hold].context, *context);
+	cw_drop(r, part);
+	return err;
 }
 
 static int pack_view(cow_region *region, struct cw_piece piece, const struct cw_note *note,
@@ -56,25 +53,23 @@ static int pack_view(cow_region *region, struct cw_piece piece, const struct cw_
 	struct cw_region *r = &region->core;
 	size_t count = note ? note->count : 0, note_size = note ? note->size : 0;
 	struct cw_view_record *view;
-	struct cw_request request = { sizeof(*view) + count * sizeof(uint32_t) + note_size,
-				      CW_VIEW };
-	int err = cw_allocate(r, &request, hold);
+	int err = cw_hold_allocate(region, sizeof(*view) + count * sizeof(uint32_t) + note_size, 0,
+				   hold);
 
 	if (err)
 		return err;
 	view = cw_bytes(r, cw_held(r, *hold));
-	*view = (struct cw_view_record){ piece.offset, piece.size, piece.local->context, 0,
+	*view = (struct cw_view_record){ piece.offset, piece.size, piece.local->context, count,
 					 note_size };
 	if (note_size)
 		memcpy(view->attached + count, note->bytes, note_size);
-	while (view->count < count && !(err = cw_pack(region, note->attached[view->count], false,
-						      &view->attached[view->count])))
-		cw_handle_mark_lazy(note->attached[view->count++]);
-	if (!err && !(err = adopt_parts(r, *hold, view)))
-		return 0;
-	while (view->count)
-		cw_drop(r, view->attached[--view->count]);
-	cw_drop(r, *hold);
+	cw_release(&cw_held(r, *hold)->kind, CW_VIEW);
+	CW_POINT("view.made");
+	err = cw_context_adopt(r, r->holds[*hold].context, view->target);
+	for (size_t i = 0; i < count && !err; i++)
+		err = attach(region, *hold, note->attached[i], &view->attached[i]);
+	if (err)
+		cw_drop(r, *hold);
 	return err;
 }
 
@@ -86,12 +81,10 @@ int cw_pack(cow_region *region, cow_buf *buf, bool giving, uint32_t *hold)
 
 	if (err)
 		return err;
-	if (buf->note || piece.size != piece.local->size) {
+	if (buf->note || piece.size != piece.local->size)
 		err = pack_view(region, piece, buf->note, hold);
-	} else if (!(err = cw_enter(r, 0, 1, CW_WITHIN_BUDGET))) {
-		*hold = cw_hold_add(r, piece.local->context, cw_self(r));
-		cw_unlock(r);
-	}
+	else
+		err = cw_hold_share(r, piece.local->context, r->seat.id, CW_WITHIN_BUDGET, hold);
 	if (!err && !giving && cw_load(&piece.local->refs) > 1)
 		cw_local_list(piece.local);
 	cw_local_put(piece.local);
@@ -210,9 +203,8 @@ static int unpack_context(struct unpacking *job, uint32_t index, bool shared, co
 	if (!context || job->depth > CW_NOTE_DEPTH_MAX ||
 	    (is_view && (!read_view(r, context, &view) || !held_context(r, view.target))))
 		return damaged(r, index);
-	/* The acquires pair with the release in count_down(). */
-	shared |= cw_acquire(&context->count) > 1;
-	target_shared = shared || cw_acquire(&r->contexts[view.target].count) > 1;
+	shared |= cw_count(context) > 1;
+	target_shared = shared || cw_count(&r->contexts[view.target]) > 1;
 	err = cw_local_find(job->region, view.target, &piece.local);
 	if (err)
 		return err;
@@ -240,7 +232,7 @@ static int unpack_slowly(struct unpacking *job, uint32_t hold, cow_buf **out)
 	cw_gate_enter();
 	err = unpack_context(job, r->holds[hold].context, job->named, &buf);
 	if (!err) {
-		cw_drop(r, hold);
+		cw_spare_or_drop(cw_my_shard(job->region), hold);
 		*out = buf;
 	}
 	return cw_end(err);
@@ -252,7 +244,7 @@ int cw_unpack(cow_region *region, uint32_t hold, bool named, cow_buf **out)
 	struct cw_shard *shard = cw_my_shard(region);
 	int err;
 
-	/* The acquire pairs with the release in count_down(). */
+	/* The acquire pairs with the dropping of other holds. */
 	if (cw_unlikely(named || context->kind != CW_BUFFER || cw_acquire(&context->count) != 1))
 		return unpack_slowly(&(struct unpacking){ region, named, 0 }, hold, out);
 	cw_spin_lock(&shard->lock);

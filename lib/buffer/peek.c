@@ -152,7 +152,7 @@ int cow_peek_bytes(cow_region *region, const char *name, uint64_t *stamp, size_t
 	if (!*stamp || *stamp == found)
 		err = read_value(&reader, name, value, offset, size, to);
 	/* Keeps the loads below behind the reading of the bytes. */
-	cw_observed(reader.r, 0);
+	cw_fence(__ATOMIC_ACQUIRE);
 	if ((*stamp && *stamp != found) || cw_name_value(reader.r, name) != value ||
 	    cw_name_version(reader.r, name) != version)
 		return cw_fail(ESTALE, "region '%s': '%s' changed while it was being read",

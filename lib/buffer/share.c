@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /* Tickets, scopes and names, as users see them. */
 #include <inttypes.h>
+#include <pthread.h>
 
 #include "buffer/buffer.h"
 
@@ -151,49 +152,89 @@ static int wait_failed(cow_region *region, const char *name, int err)
 int cow_lookup_newer(cow_region *region, const char *name, uint64_t *version, int timeout_ms,
 		     cow_buf **out)
 {
-	uint64_t deadline;
+	struct cw_timeout outer;
 	int err;
 
 	if (!version)
 		return cw_fail(EINVAL, "look up: no version was given");
+	outer = cw_timeout_begin(timeout_ms);
 	err = look_up(region, name, version, out);
 	if (err == -ENOENT && !timeout_ms)
-		return wait_failed(region, name, -ETIMEDOUT);
-	for (deadline = cw_os_deadline(timeout_ms); err == -ENOENT;) {
+		err = wait_failed(region, name, -ETIMEDOUT);
+	while (err == -ENOENT) {
 		struct cw_event *event = cw_name_event(&region->core, name);
 		uint32_t armed = cw_event_arm(event);
 		int woken;
 
 		err = look_up(region, name, version, out);
-		if (err == -ENOENT && (woken = cw_sleep(region, event, armed, deadline)))
-			return wait_failed(region, name, woken);
+		if (err == -ENOENT && (woken = cw_sleep(region, event, armed)))
+			err = wait_failed(region, name, woken);
+	}
+	cw_timeout_end(outer);
+	return err;
+}
+
+#define WORTH_MS_MAX 1000
+
+struct claim {
+	cow_region *region;
+	uint64_t member; /* a child that the callback forks has no part in it */
+	uint32_t hold;
+};
+
+/* Gives 0 with either a handle or the claim. */
+static int look_up_or_claim(const char *name, struct claim *claim, cow_buf **out)
+{
+	struct cw_region *r = &claim->region->core;
+	int err;
+
+	while ((err = look_up(claim->region, name, &(uint64_t){ 0 }, out)) == -ENOENT) {
+		struct cw_event *event = cw_name_event(r, name);
+		uint32_t armed = cw_event_arm(event);
+		uint64_t claimer;
+
+		cw_gate_enter();
+		claim->member = r->seat.id;
+		err = cw_end(cw_name_claim(r, name, &claim->hold, &claimer));
+		if (err != -EEXIST && err != -EBUSY)
+			break;
+		if (err == -EBUSY && (err = cw_sleep(claim->region, event, armed))) {
+			cw_gate_enter();
+			cw_blame(r, err, claimer, "is creating");
+			return cw_end(cw_fail(-err, "region '%s': %s '%s'", r->name,
+					      cow_last_error(), name));
+		}
 	}
 	return err;
 }
 
-/* With the name claimed. The caller gets what it created, even if the name is replaced at once. */
-static int create_named(cow_region *region, const char *name,
-			int (*create)(cow_region *region, void *arg, cow_buf **out), void *arg,
-			cow_buf **out)
+/* Also when the callback's thread is cancelled, or it throws. */
+static void give_up(void *arg)
 {
-	cow_buf *made = NULL, *handle = NULL;
-	int err = create(region, arg, &made);
-	uint32_t hold;
+	const struct claim *claim = arg;
 
 	cw_gate_enter();
-	if (!err && !(err = cw_handle_check(made, out, "create")) &&
-	    !(err = cw_pack(region, made, true, &hold)) &&
+	if (claim->member == claim->region->core.seat.id)
+		cw_drop(&claim->region->core, claim->hold);
+	cw_gate_exit();
+}
+
+/* Takes over @made. The caller gets what it created, even if the name is replaced at once. */
+static int publish_created(cow_region *region, const char *name, cow_buf *made, cow_buf **out)
+{
+	cow_buf *handle = NULL;
+	uint32_t hold;
+	int err = cw_handle_check(made, out, "create");
+
+	cw_gate_enter();
+	if (!err && !(err = cw_pack(region, made, true, &hold)) &&
 	    (err = cw_unpack(region, hold, true, &handle)))
 		cw_drop(&region->core, hold);
 	cow_release(made);
-	if (!err)
-		err = publish(region, handle, name);
-	if (err) {
-		cow_release(handle);
-		cw_name_unclaim(&region->core, name);
-	} else {
+	if (!err && !(err = publish(region, handle, name)))
 		*out = handle;
-	}
+	else
+		cow_release(handle);
 	return cw_end(err);
 }
 
@@ -201,24 +242,34 @@ int cow_lookup_or_create(cow_region *region, const char *name,
 			 int (*create)(cow_region *region, void *arg, cow_buf **out), void *arg,
 			 int timeout_ms, cow_buf **out)
 {
-	uint64_t deadline = cw_os_deadline(timeout_ms), version = 0;
+	struct claim claim = { region };
+	struct cw_timeout outer;
+	cow_buf *made = NULL;
+	uint64_t began;
 	int err;
 
-	if (!create)
-		return cw_fail(EINVAL, "look up or create: no callback was given");
-	while ((err = look_up(region, name, &version, out)) == -ENOENT) {
-		struct cw_event *event = cw_name_event(&region->core, name);
-		uint32_t armed = cw_event_arm(event);
+	if (!create || !region)
+		return cw_fail(EINVAL, "look up or create: no %s was given",
+			       create ? "region" : "callback");
+	outer = cw_timeout_begin(timeout_ms);
+	err = look_up_or_claim(name, &claim, out);
+	cw_timeout_end(outer);
+	if (err || !claim.hold)
+		return err;
+	pthread_cleanup_push(give_up, &claim);
+	began = cw_os_now_ns();
+	err = create(region, arg, &made);
+	if (err) {
+		cow_release(made);
+	} else {
+		/* What took long to make is not given up for a short delay, or for a signal. */
+		int worth_ms = MIN((cw_os_now_ns() - began) / CW_MS, WORTH_MS_MAX);
+		int outer_ms = cow_set_timeout(timeout_ms < 0 ? -1 : MAX(timeout_ms, worth_ms));
 
-		cw_gate_enter();
-		err = cw_end(cw_name_claim(&region->core, name));
-		if (!err)
-			return create_named(region, name, create, arg, out);
-		if (err != -EEXIST && err != -EBUSY)
-			break;
-		if (err == -EBUSY && (err = cw_sleep(region, event, armed, deadline)))
-			return wait_failed(region, name, err);
+		err = publish_created(region, name, made, out);
+		cow_set_timeout(outer_ms);
 	}
+	pthread_cleanup_pop(true);
 	return err;
 }
 

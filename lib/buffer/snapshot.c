@@ -232,15 +232,11 @@ static void fill(struct job *job, struct cw_version *version, uint32_t chunk)
 
 static int link_version(struct cw_region *r, uint32_t hold, const struct cw_version *version)
 {
-	int err = cw_enter(r, 0, 1 + version->chunk_count, CW_WITHIN_BUDGET);
+	int err = cw_context_adopt(r, r->holds[hold].context, version->base);
 
-	if (err)
-		return err;
-	cw_hold_adopt(r, r->holds[hold].context, version->base);
-	for (uint32_t i = 0; i < version->chunk_count; i++)
-		cw_hold_adopt(r, r->holds[hold].context, version->chunks[i].context);
-	cw_unlock(r);
-	return 0;
+	for (uint32_t i = 0; i < version->chunk_count && !err; i++)
+		err = cw_context_adopt(r, r->holds[hold].context, version->chunks[i].context);
+	return err;
 }
 
 static int make_version(struct job *job, struct cw_local **out)

@@ -114,6 +114,8 @@ static int find_holds(cow_survey *s)
 	for (uint32_t index = 1; index < s->picture.top[CW_HOLDS]; index++) {
 		struct cw_hold *hold = &s->picture.holds[index];
 
+		if (cw_owner_tag(hold->owner) == CW_OWNER_DROPPED)
+			hold->owner = 0;
 		if (hold->owner && !kind_at(s, hold->context)) {
 			hold->owner = 0;
 			s->info.damaged++;
@@ -266,7 +268,7 @@ static void link_contexts(cow_survey *s)
 			held->unseen += held->object.size -
 					MIN(held->object.size, s->findings[parent].size);
 		} else if (context->kind == CW_CHUNK && (held = object_at(s, parent))) {
-			held->object.memory += cw_footprint(context) / MAX(context->count, 1);
+			held->object.memory += cw_footprint(context) / MAX(cw_count(context), 1);
 			s->findings[hold->context].entry = s->findings[parent].entry;
 		}
 	}

@@ -19,7 +19,6 @@
 #include "buffer/buffer.h"
 #include "os/memory.h"
 #include "os/pin.h"
-#include "region/internal.h"
 
 /*
  * A pin takes over the rest of a registration that it cuts, so that a pool of batches soon is one.
@@ -198,21 +197,6 @@ static void unpin_idle(cow_region *region, bool detaching)
 	pthread_mutex_unlock(&lock);
 }
 
-/* Registering touches every page, which would take memory behind the budget's back. */
-static bool all_backed(struct cw_region *r, uint32_t hold)
-{
-	const struct cw_context *pin = cw_held(r, hold);
-	uint32_t page = cw_page_of(r, pin->pool, pin->offset);
-	bool backed = true;
-
-	cw_lock(r);
-	for (size_t block = page / CW_BLOCK_PAGES; block * CW_BLOCK_PAGES < page + pin->pages;
-	     block++)
-		backed &= cw_blocks(r, pin->pool)[block].backed;
-	cw_unlock(r);
-	return backed;
-}
-
 /* Register a range like @model in the place of the @count ranges from *@link on. */
 static int replace(struct range **link, unsigned count, struct range model)
 {
@@ -227,10 +211,6 @@ static int replace(struct range **link, unsigned count, struct range model)
 		return err;
 	}
 	*range = model;
-	if (!all_backed(r, range->hold)) {
-		destroy(range);
-		return cw_fail(ENOTSUP, "part of its shared memory has been given back");
-	}
 	if (count)
 		withdraw(old, count, false);
 	err = enter(range);

@@ -9,5 +9,6 @@ core_sources += \
 	lib/os/pagemap.c lib/os/pagemap.h \
 	lib/os/pin.c lib/os/pin.h \
 	lib/os/testing.c lib/os/testing.h \
+	lib/os/timeout.c lib/os/timeout.h \
 	lib/os/util.h \
 	lib/os/wait.c lib/os/wait.h

@@ -116,6 +116,16 @@ uint64_t cw_os_rlimit(int resource)
 	return getrlimit(resource, &limit) ? UINT64_MAX : limit.rlim_cur;
 }
 
+bool cw_os_stopped(unsigned pid)
+{
+	char path[32], text[128];
+	const char *name_end;
+
+	snprintf(path, sizeof(path), "/proc/%u/stat", pid);
+	name_end = cw_os_read_text(path, text, sizeof(text)) ? strrchr(text, ')') : NULL;
+	return name_end && name_end[1] && (name_end[2] == 'T' || name_end[2] == 't');
+}
+
 bool cw_os_allowed(enum cw_feature feature)
 {
 	static const char *const names[] = { "huge", "punch", "scan", "pagemap" };

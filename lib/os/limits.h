@@ -23,6 +23,9 @@ uint64_t cw_os_mapping_limit(void);
 /* The soft limit of an RLIMIT_ resource. */
 uint64_t cw_os_rlimit(int resource);
 
+/* Whether a signal or a debugger has stopped the process. */
+bool cw_os_stopped(unsigned pid);
+
 enum cw_feature {
 	CW_FEATURE_HUGE,    /* MADV_COLLAPSE */
 	CW_FEATURE_PUNCH,   /* FALLOC_FL_PUNCH_HOLE */

@@ -26,6 +26,24 @@
 #define cw_cas(p, expected, v) \
 	__atomic_compare_exchange_n(p, expected, v, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST)
 
+/* ThreadSanitizer knows no fences. */
+#if defined(__SANITIZE_THREAD__)
+#define cw_fence(order) ((void)0)
+#else
+#define cw_fence(order) __atomic_thread_fence(order)
+#endif
+
+/* Around reads of what may be changing, whose result is checked before anything relies on it. */
+#if defined(__SANITIZE_THREAD__)
+void AnnotateIgnoreReadsBegin(const char *file, int line);
+void AnnotateIgnoreReadsEnd(const char *file, int line);
+#define cw_guess_begin() AnnotateIgnoreReadsBegin(__FILE__, __LINE__)
+#define cw_guess_end() AnnotateIgnoreReadsEnd(__FILE__, __LINE__)
+#else
+#define cw_guess_begin() ((void)0)
+#define cw_guess_end() __atomic_thread_fence(__ATOMIC_ACQUIRE)
+#endif
+
 static inline uint64_t cw_div_up(uint64_t n, uint64_t unit)
 {
 	return n / unit + (n % unit != 0);

@@ -7,7 +7,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#define NS_PER_MS UINT64_C(1000000)
 #define NS_PER_S UINT64_C(1000000000)
 
 uint64_t cw_os_now_ns(void)
@@ -22,7 +21,7 @@ uint64_t cw_os_deadline(int timeout_ms)
 {
 	if (timeout_ms <= 0)
 		return timeout_ms ? UINT64_MAX : 0;
-	return cw_os_now_ns() + timeout_ms * NS_PER_MS;
+	return cw_os_now_ns() + timeout_ms * CW_MS;
 }
 
 int cw_os_futex_wait(uint32_t *word, uint32_t value, unsigned most_ms, uint64_t deadline)
@@ -32,7 +31,7 @@ int cw_os_futex_wait(uint32_t *word, uint32_t value, unsigned most_ms, uint64_t 
 
 	if (now >= deadline)
 		return -ETIMEDOUT;
-	ns = MIN(deadline - now, most_ms * NS_PER_MS);
+	ns = MIN(deadline - now, most_ms * CW_MS);
 	timeout = (struct timespec){ .tv_sec = ns / NS_PER_S, .tv_nsec = ns % NS_PER_S };
 	if (syscall(SYS_futex, word, FUTEX_WAIT, value, &timeout, NULL, 0) && errno == EINTR)
 		return -EINTR;
@@ -44,6 +43,11 @@ void cw_os_futex_wake(uint32_t *word, int sleepers)
 	syscall(SYS_futex, word, FUTEX_WAKE, sleepers, NULL, NULL, 0);
 }
 
+void cw_os_pause(uint64_t ns)
+{
+	syscall(SYS_nanosleep, &(struct timespec){ .tv_nsec = ns }, NULL);
+}
+
 void cw_os_backoff(unsigned *turns)
 {
 	/* Sleeping in the end lets a holder of lower priority run. */
@@ -51,6 +55,6 @@ void cw_os_backoff(unsigned *turns)
 		cw_relax();
 	else if (*turns < 256)
 		sched_yield();
-	else /* Not usleep(), which is a cancellation point. */
-		syscall(SYS_nanosleep, &(struct timespec){ .tv_nsec = 100000 }, NULL);
+	else
+		cw_os_pause(CW_MS / 10);
 }

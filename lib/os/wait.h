@@ -19,6 +19,8 @@ static inline uint64_t cw_os_wall_ms(void)
 	return (uint64_t)now.tv_sec * 1000 + (uint32_t)now.tv_nsec / 1000000;
 }
 
+#define CW_MS UINT64_C(1000000)
+
 /* Monotonic. */
 uint64_t cw_os_now_ns(void);
 
@@ -31,6 +33,9 @@ uint64_t cw_os_deadline(int timeout_ms);
  */
 int cw_os_futex_wait(uint32_t *word, uint32_t value, unsigned most_ms, uint64_t deadline);
 void cw_os_futex_wake(uint32_t *word, int sleepers);
+
+/* Sleep for under a second. Unlike usleep(), it is no cancellation point. */
+void cw_os_pause(uint64_t ns);
 
 /* One more turn of a wait for another thread: spins at first, then yields, then sleeps. */
 void cw_os_backoff(unsigned *turns);

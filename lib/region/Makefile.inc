@@ -13,7 +13,9 @@ core_sources += \
 	lib/region/internal.h \
 	lib/region/layout.c \
 	lib/region/lock.c \
+	lib/region/lockfree.c \
 	lib/region/member.c \
+	lib/region/migrate.c \
 	lib/region/name.c \
 	lib/region/open.c \
 	lib/region/probe.c \
@@ -21,8 +23,10 @@ core_sources += \
 	lib/region/region.h \
 	lib/region/rendezvous.c \
 	lib/region/repair.c \
+	lib/region/section.c \
 	lib/region/route.c \
 	lib/region/slab.c \
+	lib/region/spare.c \
 	lib/region/stat.c \
 	lib/region/table.c \
 	lib/region/ticket.c

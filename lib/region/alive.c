@@ -21,7 +21,7 @@ static int lock_id(struct cw_region *r, int region_fd, struct cw_seat *seat)
 
 	if (fd < 0)
 		return fd;
-	seat->id = cw_add(&r->header->last_member, 1);
+	seat->id = cw_add(&r->header->last_member, 1) & CW_MEMBER_IDS;
 	CW_POINT("member.numbered");
 	err = cw_os_lock_byte(fd, seat->id, F_WRLCK);
 	if (!err)
@@ -98,14 +98,6 @@ bool cw_member_vanished(const struct cw_member *member)
 	return pid && cw_os_ended(pid);
 }
 
-static const struct cw_member *member_of(const struct cw_region *r, uint64_t id)
-{
-	for (uint32_t entry = cw_table_top(r, CW_MEMBERS); --entry;)
-		if (cw_acquire(&r->members[entry].id) == id)
-			return &r->members[entry];
-	return NULL;
-}
-
 /* The seats whose locks have not been seen yet. */
 struct unseen {
 	struct cw_seat *seats;
@@ -137,7 +129,7 @@ static int keep_dead_by_hearsay(struct cw_region *r, struct cw_seat *seats, unsi
 		    !unseen.own)
 			return unseen.count;
 		for (unsigned i = 0; i < unseen.count; i++) {
-			member = member_of(r, seats[i].id);
+			member = cw_member_with(r, seats[i].id);
 			if (member && cw_member_vanished(member))
 				seats[dead++] = seats[i];
 		}
@@ -153,7 +145,7 @@ static int keep_dead_by_hearsay(struct cw_region *r, struct cw_seat *seats, unsi
 static int doubt_frail(const struct cw_region *r, uint64_t id)
 {
 	const struct cw_member *member =
-		id <= cw_acquire(&r->header->frail) ? member_of(r, id) : NULL;
+		id <= cw_acquire(&r->header->frail) ? cw_member_with(r, id) : NULL;
 
 	if (!member || cw_member_vanished(member))
 		return 0;

@@ -13,7 +13,7 @@
 struct job {
 	struct cw_request *request;
 	struct cw_context model;
-	bool small;
+	bool small, locked;
 	uint32_t pages; /* of the extent, or of a new slab */
 	uint32_t hold;
 	/* Of the claimed extent: where its first cold block starts, and from where all are cold. */
@@ -28,10 +28,13 @@ static void add_spares(struct cw_region *r, struct job *job, uint32_t wanted)
 	    cw_table_need(r, CW_HOLDS, wanted, CW_WITHIN_BUDGET))
 		return;
 	while (request->spare_count < wanted && cw_slab_take(r, &job->model)) {
+		uint32_t hold;
+
 		/* In a pipeline the slot is still in the cache of the consumer that freed it. */
 		cw_prefetch_to_write(cw_bytes(r, &job->model));
-		request->spares[request->spare_count++] =
-			cw_context_create(r, &job->model, cw_owner(CW_OWNER_SPARE, r->seat.id));
+		hold = cw_context_create(r, &job->model, cw_owner(CW_OWNER_SPARE, r->seat.id));
+		cw_mark(&r->header->spares, hold);
+		request->spares[request->spare_count++] = hold;
 	}
 }
 
@@ -136,19 +139,25 @@ static void settle(struct cw_region *r, const struct job *job, bool sparse)
 		       extra, CW_GIVE);
 }
 
-/* Locked, though it lets go of the lock in between. */
+/* This lets go of the lock in between, and @job->locked says whether it has it again. */
 static int take_cold(struct cw_region *r, struct job *job)
 {
 	bool sparse =
 		job->request->flags & COW_SPARSE && !job->small && job->model.pool == CW_POOL_PLAIN;
-	int err = claim_cold(r, job);
+	int err = claim_cold(r, job), failed;
 
 	if (err)
 		return err;
 	if (!sparse) {
 		cw_unlock(r);
-		err = back(r, job);
-		cw_lock(r);
+		failed = back(r, job);
+		err = cw_lock(r, CW_PATIENTLY);
+		job->locked = !err;
+		if (err) {
+			cw_hold_leave_behind(r, job->hold);
+			return err;
+		}
+		err = failed;
 	}
 	if (!err)
 		settle(r, job, sparse);
@@ -159,25 +168,60 @@ static int take_cold(struct cw_region *r, struct job *job)
 	return err ? err : take_backed(r, job);
 }
 
-static int take(struct cw_region *r, struct job *job, uint32_t spares)
+/* While the lock cannot be had: a buffer of this size that any member has released. */
+static bool reuse(struct cw_region *r, void *arg)
+{
+	struct job *job = arg;
+	struct cw_context model = job->model, *context;
+
+	model.pages = job->small ? 0 : job->pages;
+	job->hold = cw_spare_find(r, &model);
+	if (!job->hold)
+		return false;
+	context = cw_held(r, job->hold);
+	cw_store(&context->size, model.size);
+	cw_store(&context->born, model.born);
+	cw_store(&context->kind, model.kind);
+	CW_POINT("alloc.reused");
+	job->all_cold = UINT64_MAX;
+	return true;
+}
+
+/* As take_cold(). */
+static int take_any(struct cw_region *r, struct job *job)
 {
 	int err;
 
-	cw_lock(r);
+	if (!job->small)
+		cw_large_spares_limit(r);
 	err = take_backed(r, job);
-	if (err == -EAGAIN) {
-		/* Fresh memory is slow enough to look first for what is lying about. */
-		cw_unlock(r);
-		cw_reap_before(r, CW_HUGE + job->pages * CW_PAGE);
-		cw_collect_stashes(r);
-		cw_lock(r);
-		err = take_backed(r, job);
-	}
-	while (err == -EAGAIN)
+	if (err != -EAGAIN)
+		return err;
+	/* Fresh memory is slow enough to look first for what is lying about. */
+	cw_unlock(r);
+	cw_reap_before(r, CW_HUGE + job->pages * CW_PAGE);
+	err = cw_lock_or(r, reuse, job);
+	job->locked = !err;
+	if (err)
+		return MIN(err, 0);
+	cw_large_spares_limit(r);
+	for (err = take_backed(r, job); err == -EAGAIN;)
 		err = take_cold(r, job);
-	if (!err && job->small)
+	return err;
+}
+
+static int take(struct cw_region *r, struct job *job, uint32_t spares)
+{
+	int err = cw_lock_or(r, reuse, job);
+
+	if (err)
+		return MIN(err, 0);
+	job->locked = true;
+	err = take_any(r, job);
+	if (job->locked && !err && job->small)
 		add_spares(r, job, spares);
-	cw_leave(r);
+	if (job->locked)
+		cw_leave(r);
 	return err;
 }
 
@@ -196,7 +240,7 @@ int cw_allocate(struct cw_region *r, struct cw_request *request, uint32_t *hold)
 	};
 	uint32_t spares = request->spare_count;
 	const struct cw_context *context;
-	unsigned tries = 0;
+	struct cw_relief relief = { 0 };
 	int err;
 
 	request->spare_count = 0;
@@ -207,7 +251,7 @@ int cw_allocate(struct cw_region *r, struct cw_request *request, uint32_t *hold)
 	} else {
 		do
 			err = take(r, &job, spares);
-		while (err == -ENOSPC && cw_relieve(r, &tries));
+		while (err == -ENOSPC && !(err = cw_relieve(r, &relief)));
 	}
 	if (err)
 		return cw_fail(-err, "region '%s': allocate %zu bytes: %s", r->name, size,
@@ -222,11 +266,16 @@ int cw_allocate(struct cw_region *r, struct cw_request *request, uint32_t *hold)
 	return 0;
 }
 
-void cw_drop(struct cw_region *r, uint32_t hold)
+/* Locking pages touches them all, which would take memory behind the budget's back. */
+static bool all_backed(const struct cw_region *r, const struct cw_context *pin)
 {
-	cw_lock(r);
-	cw_hold_drop(r, hold);
-	cw_leave(r);
+	uint32_t page = cw_page_of(r, pin->pool, pin->offset);
+
+	for (size_t block = page / CW_BLOCK_PAGES; block * CW_BLOCK_PAGES < page + pin->pages;
+	     block++)
+		if (!cw_blocks(r, pin->pool)[block].backed)
+			return false;
+	return true;
 }
 
 int cw_pin(struct cw_region *r, uint64_t offset, uint64_t size, uint32_t *hold)
@@ -242,7 +291,10 @@ int cw_pin(struct cw_region *r, uint64_t offset, uint64_t size, uint32_t *hold)
 
 	if (err)
 		return err;
-	*hold = cw_context_create(r, &model, cw_self(r));
+	if (all_backed(r, &model))
+		*hold = cw_context_create(r, &model, cw_self(r));
+	else
+		err = cw_fail(ENOTSUP, "part of its shared memory has been given back");
 	cw_unlock(r);
-	return 0;
+	return err;
 }

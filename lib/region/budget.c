@@ -10,7 +10,7 @@ static uint64_t table_bytes(const struct cw_region *r)
 
 	for (int id = 0; id < CW_BLOCKS; id++)
 		if (cw_table_shapes[id].budgeted)
-			bytes += (uint64_t)(r->header->tables[id].backed -
+			bytes += (uint64_t)(cw_load(&r->header->tables[id].backed) -
 					    cw_table_shapes[id].initial) *
 				 cw_table_shapes[id].stride;
 	return bytes;

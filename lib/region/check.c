@@ -42,6 +42,7 @@ struct survey {
 	struct slab_tally *slabs;
 	struct tally *contexts;
 	uint32_t names, trash, in_transit;
+	uint64_t sections; /* so far, when the check began */
 };
 
 static bool in_pool(const struct cw_region *r, unsigned pool, uint64_t offset, uint64_t size)
@@ -68,6 +69,9 @@ static int check_tables(struct survey *s)
 	for (int id = 0; id < CW_TABLES; id++) {
 		struct cw_table table = r->header->tables[id];
 
+		/* A table that grows meanwhile is backed first. */
+		table.top = cw_acquire(&r->header->tables[id].top);
+		table.backed = cw_load(&r->header->tables[id].backed);
 		REQUIRE(table.top && table.top <= table.backed &&
 				table.backed >= cw_table_shapes[id].initial &&
 				table.backed <= r->layout.table_capacity[id] &&
@@ -154,6 +158,8 @@ static int survey_context(struct survey *s, uint32_t index)
 	REQUIRE(context.kind < CW_KINDS && context.pool < CW_POOLS, "context %u is of no kind",
 		index);
 	s->in_transit += cw_in_transit(&context);
+	s->trash += context.kind == CW_TRASH && !context.count;
+	s->names += context.kind == CW_NAME;
 	if (context.kind == CW_SCOPE) {
 		REQUIRE(!context.pages && !context.slab && !context.flags, "scope %u has bytes",
 			index);
@@ -180,10 +186,13 @@ static bool is_live(const struct survey *s, uint64_t context, enum cw_kind kind)
 
 static bool is_member(const struct survey *s, uint64_t id, uint32_t *hint)
 {
-	for (uint32_t tries = 0; id && tries < s->top[CW_MEMBERS]; tries++) {
+	/* Afresh, because joining needs no lock. */
+	uint32_t top = MIN(cw_table_top(s->r, CW_MEMBERS), s->r->header->tables[CW_MEMBERS].backed);
+
+	for (uint32_t tries = 0; id && tries < top; tries++) {
 		if (s->r->members[*hint].id == id)
 			return true;
-		*hint = (*hint + 1) % s->top[CW_MEMBERS];
+		*hint = (*hint + 1) % top;
 	}
 	return false;
 }
@@ -195,6 +204,7 @@ static bool owner_exists(const struct survey *s, const struct cw_hold *hold, uin
 	switch (cw_owner_tag(hold->owner)) {
 	case CW_OWNER_MEMBER:
 	case CW_OWNER_SPARE:
+	case CW_OWNER_DROPPED:
 		return is_member(s, value, hint);
 	case CW_OWNER_REGION:
 		return !value && is_live(s, hold->context, CW_NAME);
@@ -214,7 +224,7 @@ static bool owner_exists(const struct survey *s, const struct cw_hold *hold, uin
 static bool may_own(enum cw_owner_tag tag, enum cw_kind kind)
 {
 	return (kind != CW_NAME && kind != CW_SCOPE) || tag == CW_OWNER_MEMBER ||
-	       tag == CW_OWNER_REGION;
+	       tag == CW_OWNER_REGION || (kind == CW_NAME && tag == CW_OWNER_DROPPED);
 }
 
 static int check_keepers(const struct survey *s)
@@ -231,22 +241,42 @@ static int check_keepers(const struct survey *s)
 	return 0;
 }
 
+static bool member_is_possible(const struct cw_region *r, const struct cw_member *member)
+{
+	bool working = cw_in_section(member);
+	uint64_t id = cw_acquire(&member->id);
+
+	return id <= cw_last_member(r) && (id || !working);
+}
+
+/* An entry may be used again, in sections, while it is read. */
+static struct cw_hold read_hold(const struct cw_hold *entry)
+{
+	struct cw_hold hold;
+
+	do
+		hold = (struct cw_hold){ cw_acquire(&entry->owner), cw_acquire(&entry->context),
+					 cw_acquire(&entry->link) };
+	while (hold.owner != cw_load(&entry->owner));
+	return hold;
+}
+
 /* What must hold at every instruction, and so even after a death under the lock. */
 static int check_truth(struct survey *s)
 {
 	const struct cw_region *r = s->r;
-	uint64_t locker = cw_acquire(&r->header->lock) >> 1,
-		 last = cw_load(&r->header->last_member);
+	uint64_t locker = cw_acquire(&r->header->lock) >> 1, last = cw_last_member(r);
 	uint32_t hint = 0;
 	int err = 0;
 
-	REQUIRE(locker <= last && last < CW_NUMBER_MAX,
+	REQUIRE(locker <= last && last < CW_MEMBER_IDS / 2,
 		"its lock or its count of members is impossible");
 	REQUIRE(r->header->serial < CW_NUMBER_MAX, "its count of tickets is impossible");
 
-	for (uint32_t index = 1; index < s->top[CW_MEMBERS]; index++)
-		REQUIRE(r->members[index].id <= cw_load(&r->header->last_member),
-			"member %u has an id not yet given out", index);
+	/* Past the top too: raising it clears nothing. */
+	for (uint32_t index = 1; index < cw_load(&r->header->tables[CW_MEMBERS].backed); index++)
+		REQUIRE(member_is_possible(r, &r->members[index]),
+			"member %u has an id not yet given out, or works without one", index);
 	for (int pool = 0; pool < CW_POOLS; pool++)
 		for (uint32_t index = 0; index < s->top[CW_BLOCKS + pool]; index++)
 			REQUIRE(cw_blocks(r, pool)[index].backed <=
@@ -256,8 +286,7 @@ static int check_truth(struct survey *s)
 		if (cw_table_in_use(r, CW_CONTEXTS, index))
 			err = survey_context(s, index);
 	for (uint32_t index = 1; index < s->top[CW_HOLDS] && !err; index++) {
-		struct cw_hold hold = { cw_load(&r->holds[index].owner), r->holds[index].context,
-					r->holds[index].link };
+		struct cw_hold hold = read_hold(&r->holds[index]);
 
 		if (!hold.owner)
 			continue;
@@ -281,11 +310,9 @@ static int check_context(struct survey *s, uint32_t index)
 	struct tally tally = s->contexts[index];
 	uint32_t child = context.children;
 
-	REQUIRE(context.count == tally.holds, "context %u counts %u holds and has %u", index,
-		context.count, tally.holds);
+	REQUIRE(cw_count(&context) == tally.holds, "context %u counts %u holds and has %u", index,
+		cw_count(&context), tally.holds);
 	REQUIRE(tally.holds || context.kind == CW_TRASH, "context %u is held by nothing", index);
-	s->trash += !tally.holds;
-	s->names += context.kind == CW_NAME;
 	if (context.kind == CW_NAME || context.kind == CW_SCOPE)
 		REQUIRE(context.keeper < s->top[CW_HOLDS] && r->holds[context.keeper].owner &&
 				r->holds[context.keeper].context == index,
@@ -298,18 +325,45 @@ static int check_context(struct survey *s, uint32_t index)
 	return 0;
 }
 
+/* Take the entries of the list from @index on off *@unused. */
+static int follow_free(const struct survey *s, enum cw_table_id id, uint32_t index,
+		       uint32_t *unused)
+{
+	for (; index; index = *cw_table_link(s->r, id, index))
+		REQUIRE((*unused)-- && index < s->top[id] && !cw_table_in_use(s->r, id, index),
+			"the list of free %s is broken", cw_table_shapes[id].what);
+	return 0;
+}
+
+/* Two lists that share an entry share their end. */
+static bool lists_meet(const struct survey *s, uint32_t stack)
+{
+	uint32_t ends[] = { stack, s->r->header->tables[CW_HOLDS].first_free };
+
+	for (int i = 0; i < 2; i++)
+		for (uint32_t steps = s->top[CW_HOLDS], next; ends[i] && steps--; ends[i] = next)
+			if (!(next = cw_load(&s->r->holds[ends[i]].link)) ||
+			    next >= s->top[CW_HOLDS])
+				break;
+	return ends[0] == ends[1];
+}
+
 static int check_free_list(const struct survey *s, enum cw_table_id id)
 {
 	const struct cw_table *table = &s->r->header->tables[id];
-	uint32_t unused = 0, index = table->first_free;
+	uint32_t stack = id == CW_HOLDS ? cw_load(&s->r->header->free_holds) : 0;
+	uint32_t unused = 0, listed = table->free_count;
+	int err;
 
 	for (uint32_t entry = 1; entry < s->top[id]; entry++)
 		unused += !cw_table_in_use(s->r, id, entry);
-	REQUIRE(unused == table->free_count, "free %s are miscounted", cw_table_shapes[id].what);
-	for (; unused; unused--, index = *cw_table_link(s->r, id, index))
-		REQUIRE(index && index < s->top[id] && !cw_table_in_use(s->r, id, index),
-			"the list of free %s is broken", cw_table_shapes[id].what);
-	REQUIRE(!index, "the list of free %s does not end", cw_table_shapes[id].what);
+	REQUIRE(listed <= unused, "free %s are miscounted", cw_table_shapes[id].what);
+	unused -= listed;
+	if ((err = follow_free(s, id, table->first_free, &listed)) ||
+	    (err = follow_free(s, id, stack, &unused)))
+		return err;
+	REQUIRE(!listed && !unused && !(stack && lists_meet(s, stack)), "free %s are miscounted",
+		cw_table_shapes[id].what);
 	return 0;
 }
 
@@ -386,19 +440,28 @@ static int check_pool(const struct survey *s, enum cw_pool pool)
 	return 0;
 }
 
-static int check_derived(struct survey *s)
+/* What sections change can be judged only if there was none meanwhile. */
+static int check_holds(struct survey *s)
 {
-	int err = 0;
+	int err = check_free_list(s, CW_HOLDS);
 
 	for (uint32_t index = 1; index < s->top[CW_CONTEXTS] && !err; index++)
 		if (cw_table_in_use(s->r, CW_CONTEXTS, index))
 			err = check_context(s, index);
+	cw_fence(__ATOMIC_ACQUIRE);
+	return s->sections != UINT64_MAX && s->sections == cw_sections_so_far(s->r) ? err : 0;
+}
+
+static int check_derived(struct survey *s)
+{
+	int err = check_holds(s);
+
 	if (!err)
 		err = check_context_lists(s);
 	if (!err)
 		err = check_slabs(s);
-	for (int id = 0; id < CW_BLOCKS && !err; id++)
-		err = check_free_list(s, id);
+	if (!err && !(err = check_free_list(s, CW_CONTEXTS)))
+		err = check_free_list(s, CW_SLABS);
 	for (int pool = 0; pool < CW_POOLS && !err; pool++)
 		err = check_pool(s, pool);
 	return err;
@@ -406,7 +469,7 @@ static int check_derived(struct survey *s)
 
 static int check(struct cw_region *r, bool derived)
 {
-	struct survey s = { .r = r };
+	struct survey s = { .r = r, .sections = cw_sections_so_far(r) };
 	int err = check_tables(&s);
 	char *memory;
 	size_t size;
@@ -441,8 +504,9 @@ static int verdict(const struct cw_region *r, int err)
 static int check_from_outside(struct cw_region *r)
 {
 	uint64_t epoch = cw_acquire(&r->header->epoch), lock = cw_acquire(&r->header->lock);
-	int err = check(r, !lock);
+	int err = check(r, !lock && !cw_load(&r->header->frozen));
 
+	cw_fence(__ATOMIC_ACQUIRE);
 	if (cw_acquire(&r->header->lock) >> 1 != lock >> 1 || cw_load(&r->header->epoch) != epoch ||
 	    (err && lock && cw_member_alive(r, lock >> 1)))
 		return cw_fail(EBUSY, "it does not hold still; check it as a member");
@@ -454,8 +518,12 @@ int cw_check(struct cw_region *r)
 	int err;
 
 	if (r->seat.id) {
-		cw_lock(r);
+		err = cw_lock(r, CW_PATIENTLY);
+		if (err)
+			return verdict(r, err);
+		cw_guess_begin();
 		err = check(r, true);
+		cw_guess_end();
 		cw_unlock(r);
 		return verdict(r, err);
 	}
@@ -466,14 +534,7 @@ int cw_check(struct cw_region *r)
 
 int cw_check_idle(struct cw_region *r)
 {
-	int err;
+	int err = check_from_outside(r);
 
-	for (uint32_t entry = cw_table_top(r, CW_MEMBERS); --entry;) {
-		uint64_t id = cw_acquire(&r->members[entry].id);
-
-		if (id && cw_member_alive(r, id))
-			return 0;
-	}
-	err = check_from_outside(r);
 	return verdict(r, err == -EBUSY ? 0 : err);
 }

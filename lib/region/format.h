@@ -1,12 +1,13 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /*
- * The shared format, version 1. Every struct here lives in the region's file, is seen by all
+ * The shared format, version 2. Every struct here lives in the region's file, is seen by all
  * members, and holds offsets and indices, never addresses. Index 0 of a table is "none".
  *
  * Each field is one of:
  *   fixed    written once, before anybody else can see the region;
  *   truth    changed by single stores, in an order that leaves sense wherever a process dies;
- *   derived  changed only under the lock, and rebuilt from the truth by repair.
+ *   derived  changed under the lock or in a lock-free section, and rebuilt from the truth by
+ * repair; hint     may be stale or lost, so whoever follows it checks what it finds.
  */
 #ifndef CW_REGION_FORMAT_H
 #define CW_REGION_FORMAT_H
@@ -14,7 +15,7 @@
 #include "os/util.h"
 
 #define CW_MAGIC "cowshm\r\n"
-#define CW_FORMAT_VERSION 1
+#define CW_FORMAT_VERSION 2
 
 #define CW_PLAIN_NAME_MAX 200
 /* Page numbers have 32 bits, and a pool spans twice the budget. */
@@ -30,6 +31,10 @@
 #define CW_ALIGN 64
 #define CW_CLASSES 44
 #define CW_NAME_EVENTS 64
+#define CW_LARGE_SPARES 64
+/* The part of cw_header.last_member that is an id. A migration sets the bits above: see migrate.c.
+ */
+#define CW_MEMBER_IDS ((UINT64_C(1) << 52) - 1)
 
 enum cw_pool {
 	CW_POOL_PLAIN,
@@ -50,8 +55,16 @@ enum cw_table_id {
 struct cw_table {
 	uint32_t backed;     /* truth: entries that have memory behind them */
 	uint32_t top;	     /* truth: entries from here on are unused */
-	uint32_t first_free; /* derived */
+	uint32_t first_free; /* derived: entries for the lock's holder. Members have no such list */
 	uint32_t free_count; /* derived */
+};
+
+/* Where to look in the table of holds: a bit for each group of them, modulo the number of bits. */
+#define CW_MARK_GROUP 64
+#define CW_MARK_WORDS 64
+
+struct cw_marks {
+	uint64_t words[CW_MARK_WORDS];
 };
 
 /* Something to sleep on. Sleepers also wake on a timer, since a waker can die before it wakes. */
@@ -100,6 +113,7 @@ struct cw_header {
 	uint32_t trash;		    /* derived: contexts that wait to be punched */
 	uint32_t in_transit;	    /* derived: contexts being filled or punched, trash included */
 	uint32_t names;		    /* derived: claims included */
+	uint32_t any_dropped;	    /* derived: whether @dropped has a mark */
 
 	_Alignas(64) struct cw_table tables[CW_TABLES];
 	struct cw_pool_state pools[CW_POOLS];
@@ -108,23 +122,40 @@ struct cw_header {
 	uint64_t copied, reaped, repairs;  /* for statistics only */
 	struct cw_event published[CW_NAME_EVENTS];
 
+	/* All from here on is zero in format 1. */
+
 	/* Of a file region: see route.c. Zero if no member has recorded them. */
 	uint64_t route;	 /* truth: a hash of how members reach the file << 16 | a count of joins */
 	uint64_t file;	 /* truth: a hash of the boot and the file's birth << 1 | stacked */
 	uint64_t proofs; /* a hint: the hash of a route << 16 | enum cw_proof */
 	uint64_t frail;	 /* truth: the last member of this route whose lock hangs on a descriptor */
+
+	_Alignas(
+		64) uint32_t frozen; /* truth: no section may begin, and the lock's taker repairs */
+	uint32_t reap_next;	     /* hint: the batch at which the last reaping ran out of time */
+	uint64_t stuck_section; /* hint: of the member that kept the last freeze from its repair */
+
+	/* For those who read names without the lock: see bucket.c and name.c. */
+	_Alignas(64) uint64_t relinks; /* rises when a name leaves a chain; odd while one is cut */
+	uint64_t replacing;	       /* derived: the publication that is under way, or 0 */
+
+	_Alignas(64) uint64_t free_holds; /* derived: a count of changes << 32 | the first */
+	_Alignas(64) uint64_t large_spares[CW_LARGE_SPARES]; /* hints: pages << 32 | hold, or 0 */
+	struct cw_marks spares, spares_before;		     /* hints */
+	struct cw_marks dropped;			     /* derived */
 };
 
 /* A member is alive while the file's byte at offset @id is locked. */
 struct cw_member {
-	uint64_t id;	/* truth: 0 if the entry is free */
-	uint32_t next;	/* derived */
-	uint32_t stash; /* a hint: its one large spare hold */
+	uint64_t id; /* truth: 0 if the entry is free */
+	uint64_t reserved;
 	/* For people only. */
 	uint64_t joined_ms;
 	uint64_t pid_namespace;
 	uint32_t pid;
-	char command[28];
+	char command[20];
+	/* Truth: its lock-free sections so far << 32 | how many it is in. */
+	uint64_t sections;
 };
 
 enum cw_kind {
@@ -147,6 +178,9 @@ enum cw_context_flags {
 	CW_FILLING = 1 << 1,	   /* its holder is backing it */
 	CW_WRITE_THROUGH = 1 << 2, /* COW_SHARED */
 };
+
+/* In cw_context.count: it is or was a name's value, so a lookup may count a hold on it. */
+#define CW_NAMED (1U << 31)
 
 /* One version of some bytes. It lives while any hold refers to it. */
 struct cw_context {
@@ -174,6 +208,7 @@ enum cw_owner_tag {
 	CW_OWNER_CONTEXT, /* context index */
 	CW_OWNER_TICKET,  /* serial number: the generation that makes a stale ticket an error */
 	CW_OWNER_ITEM,	  /* position << CW_CONTEXT_BITS | the queue's context index */
+	CW_OWNER_DROPPED, /* member id: let go of, for the lock's next holder to drop */
 	CW_OWNER_TAGS,
 };
 
@@ -194,6 +229,14 @@ static inline uint64_t cw_owner_value(uint64_t owner)
 	return cw_owner(CW_OWNER_NONE, owner);
 }
 
+/* Whether it ends with the member that cw_owner_value() gives. */
+static inline bool cw_owner_is_member(uint64_t owner)
+{
+	enum cw_owner_tag tag = cw_owner_tag(owner);
+
+	return tag == CW_OWNER_MEMBER || tag == CW_OWNER_SPARE || tag == CW_OWNER_DROPPED;
+}
+
 /* The context in an owner, or in a scope's id. */
 static inline uint32_t cw_low_context(uint64_t value)
 {
@@ -201,8 +244,8 @@ static inline uint32_t cw_low_context(uint64_t value)
 }
 
 /*
- * A reference, and the only kind. Making and dropping one needs the lock. Moving one between a
- * member, its spares and a queue is one store to @owner, without it: no count changes.
+ * A reference, and the only kind. Making and dropping one needs the lock or a lock-free section.
+ * Moving one between members, spares and queues is one store to @owner: no count changes.
  */
 struct cw_hold {
 	uint64_t owner;	  /* truth: 0 if the entry is free */

@@ -174,6 +174,15 @@ void cw_heap_change(struct cw_region *r, enum cw_pool pool, uint32_t page, uint3
 	CW_POINT("heap.tree");
 }
 
+void cw_heap_backdate(struct cw_region *r, const struct cw_context *context, uint64_t since_ms)
+{
+	struct cw_block *blocks = cw_blocks(r, context->pool);
+	uint32_t page = cw_page_of(r, context->pool, context->offset), end = page + context->pages;
+
+	for (; page < end; page = cw_round_up(page + 1, CW_BLOCK_PAGES))
+		blocks[page / CW_BLOCK_PAGES].idle_since_ms = since_ms;
+}
+
 static void add_to_totals(struct cw_pool_state *state, const struct cw_block *block)
 {
 	state->backed_blocks += block->backed;

@@ -9,10 +9,28 @@
  */
 #include "region/internal.h"
 
+/* Atomic, as is counting down, because sections change counts too. */
 static void count_up(struct cw_context *context)
 {
-	cw_store(&context->count, context->count + 1);
+	cw_add(&context->count, 1);
 	CW_POINT("hold.counted");
+}
+
+void cw_hold_record(struct cw_region *r, uint32_t hold, uint32_t context, uint64_t owner)
+{
+	bool child = cw_owner_tag(owner) == CW_OWNER_CONTEXT;
+	uint32_t *siblings = &r->contexts[child ? cw_owner_value(owner) : 0].children;
+
+	cw_store(&r->holds[hold].context, context);
+	r->holds[hold].link = child ? *siblings : 0;
+	CW_POINT("hold.aimed");
+	/* Pairs with the swap in cw_spare_take(), on behalf of a stale cache entry. */
+	cw_release(&r->holds[hold].owner, owner);
+	CW_POINT("hold.recorded");
+	if (!child)
+		return;
+	cw_release(siblings, hold);
+	CW_POINT("hold.adopted");
 }
 
 uint32_t cw_hold_add(struct cw_region *r, uint32_t context, uint64_t owner)
@@ -20,22 +38,8 @@ uint32_t cw_hold_add(struct cw_region *r, uint32_t context, uint64_t owner)
 	uint32_t hold = cw_table_take(r, CW_HOLDS);
 
 	count_up(&r->contexts[context]);
-	r->holds[hold].context = context;
-	r->holds[hold].link = 0;
-	CW_POINT("hold.aimed");
-	/* Pairs with the swap in cw_spare_take(), on behalf of a stale cache entry. */
-	cw_release(&r->holds[hold].owner, owner);
-	CW_POINT("hold.recorded");
+	cw_hold_record(r, hold, context, owner);
 	return hold;
-}
-
-void cw_hold_adopt(struct cw_region *r, uint32_t parent, uint32_t context)
-{
-	uint32_t hold = cw_hold_add(r, context, cw_owner(CW_OWNER_CONTEXT, parent));
-
-	r->holds[hold].link = r->contexts[parent].children;
-	r->contexts[parent].children = hold;
-	CW_POINT("hold.adopted");
 }
 
 uint32_t cw_context_create(struct cw_region *r, const struct cw_context *model, uint64_t owner)
@@ -52,7 +56,7 @@ uint32_t cw_context_create(struct cw_region *r, const struct cw_context *model, 
 	context->slab = model->slab;
 	context->born = model->born;
 	context->children = 0;
-	cw_store(&context->count, 0);
+	cw_store(&context->count, 1);
 	CW_POINT("context.described");
 	cw_release(&context->kind, model->kind);
 	CW_POINT("context.born");
@@ -60,17 +64,24 @@ uint32_t cw_context_create(struct cw_region *r, const struct cw_context *model, 
 	if (model->pages)
 		cw_heap_change(r, model->pool, cw_page_of(r, model->pool, model->offset),
 			       model->pages, model->kind == CW_PIN ? CW_ADD_PIN : CW_TAKE);
-	return context->keeper = cw_hold_add(r, index, owner);
+	context->keeper = cw_table_take(r, CW_HOLDS);
+	cw_hold_record(r, context->keeper, index, owner);
+	return context->keeper;
 }
 
 /* Count one hold less. A context left with none joins the list at *@doomed. */
 static void count_down(struct cw_region *r, uint32_t index, uint32_t *doomed)
 {
 	struct cw_context *context = &r->contexts[index];
-	uint32_t count = context->count - 1;
+	uint32_t count = cw_acquire(&context->count);
 
-	/* Pairs with the acquire of a holder that finds itself alone: others have done reading. */
-	cw_release(&context->count, count);
+	/* Nobody can add a hold beside the only one, unless by a lookup. */
+	if (count != 1)
+		count = cw_sub(&context->count, 1) & ~CW_NAMED;
+	else
+		count = 0;
+	if (!count)
+		cw_store(&context->count, 0);
 	CW_POINT("hold.uncounted");
 	if (count)
 		return;
@@ -82,10 +93,12 @@ static void count_down(struct cw_region *r, uint32_t index, uint32_t *doomed)
 
 static void erase(struct cw_region *r, uint32_t hold, uint32_t *doomed)
 {
+	uint32_t context = r->holds[hold].context;
+
 	cw_store(&r->holds[hold].owner, 0);
 	CW_POINT("hold.erased");
 	cw_table_put(r, CW_HOLDS, hold);
-	count_down(r, r->holds[hold].context, doomed);
+	count_down(r, context, doomed);
 }
 
 /* Tickets and items change hands too often to be kept in lists. Their parents seldom end. */
@@ -166,19 +179,17 @@ void cw_hold_retarget(struct cw_region *r, uint32_t hold, uint32_t context)
 	uint32_t old = r->holds[hold].context, doomed = 0;
 
 	count_up(&r->contexts[context]);
-	cw_store(&r->holds[hold].context, context);
+	cw_release(&r->holds[hold].context, context);
 	CW_POINT("hold.retargeted");
 	count_down(r, old, &doomed);
 	destroy_all(r, doomed);
 }
 
-void cw_hold_steal(struct cw_region *r, uint32_t hold)
+void cw_hold_seize(struct cw_region *r, uint32_t hold, uint64_t owner)
 {
-	uint64_t owner = cw_load(&r->holds[hold].owner);
-
-	/* Races with cw_spare_take(), which takes no lock. */
-	if (cw_owner_tag(owner) != CW_OWNER_SPARE || !cw_cas(&r->holds[hold].owner, &owner, 0))
+	/* Races with those who take spares, without the lock. */
+	if (!cw_cas(&r->holds[hold].owner, &owner, 0))
 		return;
-	CW_POINT("spare.stolen");
+	CW_POINT("hold.seized");
 	cw_hold_drop(r, hold);
 }

@@ -3,14 +3,13 @@
  * Giving memory back to the system. There is no daemon: whichever member frees, is refused, or
  * finds the tick due does it. An extent is held by that member while it punches, outside the lock.
  */
-#include <unistd.h>
-
 #include "os/memory.h"
 #include "region/internal.h"
 
-/* How long a refusal waits for memory that another member is backing or punching: 2 s in all. */
-#define TRANSIT_TRIES 2000
-#define TRANSIT_PAUSE_US 1000
+/* How long a refusal waits for memory that another member is backing or punching. */
+#define TRANSIT_NS (2000 * CW_MS)
+/* Blocks in one punch, which then takes under 10 ms. */
+#define PUNCH_BLOCKS 32
 /* How often it gives back memory that others keep freeing, or that cannot be punched just now. */
 #define WARM_TRIES 16
 
@@ -18,55 +17,71 @@
 struct policy {
 	uint64_t keep_bytes;
 	uint64_t idle_before_ms;
+	enum cw_patience patience;
 };
 
 /*
- * Locked, though it lets go of the lock in between: punch the unpinned blocks in [@first, @end) of
- * a held context with holes. With @regardless, blocks count as given back even if that fails.
+ * Punch the unpinned blocks in [@first, @end) of a held context with holes. With @regardless,
+ * blocks count as given back even if that fails.
+ *
+ * This and its callers are locked, and let go of the lock in between. They give 0 if they have it
+ * again, else why not; what they leave undone then is as if the member had died there.
  */
-static void punch_blocks(struct cw_region *r, enum cw_pool pool, uint32_t first, uint32_t end,
-			 bool regardless)
+static int punch_blocks(struct cw_region *r, enum cw_pool pool, uint32_t first, uint32_t end,
+			bool regardless, enum cw_patience patience)
 {
 	const struct cw_block *blocks = cw_blocks(r, pool);
 
 	for (uint32_t to; first < end; first = MAX(to, first + 1)) {
-		int fd, err;
+		int fd, err, unlocked;
 
-		for (to = first; to < end && blocks[to].backed && !blocks[to].pins;)
+		for (to = first;
+		     to < MIN(end, first + PUNCH_BLOCKS) && blocks[to].backed && !blocks[to].pins;)
 			to++;
 		if (to == first)
 			continue;
 		cw_unlock(r);
-		fd = r->cannot_punch ? -EOPNOTSUPP : cw_region_fd(r);
+		if (cw_timeout_passed())
+			return patience == CW_BRIEFLY ?
+				       -ETIMEDOUT :
+				       cw_fail(ETIMEDOUT, "timed out giving memory back");
+		fd = cw_region_fd(r);
 		err = fd < 0 ? fd :
 			       cw_os_punch(fd, cw_offset_of(r, pool, first * CW_BLOCK_PAGES),
 					   (to - first) * CW_HUGE);
 		CW_POINT("reclaim.punched");
-		cw_lock(r);
+		unlocked = cw_lock(r, patience);
+		if (unlocked)
+			return unlocked;
 		if ((err == -EOPNOTSUPP || err == -ENOSYS || err == -EPERM) && !r->cannot_punch) {
 			cw_log("region '%s': cannot punch holes, so freed memory stays", r->name);
 			r->cannot_punch = true;
 		}
 		if (err && !regardless)
-			return;
+			break;
 		if (err)
 			cw_store(&r->header->unclean, 1);
 		cw_heap_change(r, pool, first * CW_BLOCK_PAGES, (to - first) * CW_BLOCK_PAGES,
 			       CW_UNBACK);
 	}
+	return 0;
 }
 
-/* Locked, as punch_blocks(). */
-static void dispose(struct cw_region *r, uint32_t hold, bool regardless)
+static int dispose(struct cw_region *r, uint32_t hold, bool regardless, enum cw_patience patience)
 {
 	struct cw_context *context = cw_held(r, hold);
 	uint32_t page = cw_page_of(r, context->pool, context->offset);
+	int err = punch_blocks(r, context->pool, cw_div_up(page, CW_BLOCK_PAGES),
+			       (page + context->pages) / CW_BLOCK_PAGES, regardless, patience);
 
-	punch_blocks(r, context->pool, cw_div_up(page, CW_BLOCK_PAGES),
-		     (page + context->pages) / CW_BLOCK_PAGES, regardless);
+	if (err) {
+		cw_hold_leave_behind(r, hold);
+		return err;
+	}
 	context->flags = 0;
 	CW_POINT("reclaim.disposed");
 	cw_hold_drop(r, hold);
+	return 0;
 }
 
 static bool entries_at_hand(struct cw_region *r)
@@ -88,13 +103,14 @@ static bool unwanted(const struct cw_block *block, uint64_t warm, struct policy 
 	       (warm > policy.keep_bytes || block->idle_since_ms < policy.idle_before_ms);
 }
 
-/* Locked, as punch_blocks(). From the top down, because allocation goes from the bottom up. */
-static void purge(struct cw_region *r, enum cw_pool pool, struct policy policy)
+/* From the top down, because allocation goes from the bottom up. */
+static int purge(struct cw_region *r, enum cw_pool pool, struct policy policy)
 {
 	const struct cw_block *blocks = cw_blocks(r, pool);
 	uint32_t end = cw_table_top(r, CW_BLOCKS + pool);
+	int err = 0;
 
-	while (end && r->header->pools[pool].warm_blocks && !r->cannot_punch &&
+	while (!err && end && r->header->pools[pool].warm_blocks && !r->cannot_punch &&
 	       (policy.idle_before_ms || warm_bytes(r) > policy.keep_bytes)) {
 		struct cw_context model = { .kind = CW_TRASH, .flags = CW_HOLEY, .pool = pool };
 		uint64_t warm = warm_bytes(r);
@@ -107,27 +123,29 @@ static void purge(struct cw_region *r, enum cw_pool pool, struct policy policy)
 			continue;
 		}
 		if (!entries_at_hand(r))
-			return;
+			break;
 		model.offset = cw_offset_of(r, pool, first * CW_BLOCK_PAGES);
 		model.pages = (end - first) * CW_BLOCK_PAGES;
-		dispose(r, cw_context_create(r, &model, cw_self(r)), false);
+		err = dispose(r, cw_context_create(r, &model, cw_self(r)), false, policy.patience);
 		end = first;
 	}
+	return err;
 }
 
-/* Locked, as punch_blocks(). */
-static void sweep(struct cw_region *r, struct policy policy)
+static int sweep(struct cw_region *r, struct policy policy)
 {
 	struct cw_header *header = r->header;
+	int err = 0;
 
-	while (header->trash && entries_at_hand(r)) {
+	while (!err && header->trash && entries_at_hand(r)) {
 		uint32_t context = header->trash;
 
 		header->trash = r->contexts[context].next;
-		dispose(r, cw_hold_add(r, context, cw_self(r)), true);
+		err = dispose(r, cw_hold_add(r, context, cw_self(r)), true, policy.patience);
 	}
-	for (int pool = 0; pool < CW_POOLS; pool++)
-		purge(r, pool, policy);
+	for (int pool = 0; pool < CW_POOLS && !err; pool++)
+		err = purge(r, pool, policy);
+	return err;
 }
 
 static struct policy within_cap(const struct cw_region *r)
@@ -137,9 +155,17 @@ static struct policy within_cap(const struct cw_region *r)
 
 void cw_leave(struct cw_region *r)
 {
-	if (cw_unlikely(r->header->trash || warm_bytes(r) > within_cap(r).keep_bytes))
-		sweep(r, within_cap(r));
-	cw_unlock(r);
+	if (cw_likely(!r->header->trash && warm_bytes(r) <= within_cap(r).keep_bytes) ||
+	    !sweep(r, within_cap(r)))
+		cw_unlock(r);
+}
+
+void cw_keep_to_cap(struct cw_region *r)
+{
+	if (cw_lock(r, CW_BRIEFLY))
+		return;
+	cw_large_spares_collect(r, UINT64_MAX);
+	cw_leave(r);
 }
 
 void cw_hollow(struct cw_region *r, uint32_t hold, uint64_t offset, uint64_t size)
@@ -147,29 +173,13 @@ void cw_hollow(struct cw_region *r, uint32_t hold, uint64_t offset, uint64_t siz
 	struct cw_context *context = cw_held(r, hold);
 	uint32_t first = cw_page_of(r, context->pool, offset) / CW_BLOCK_PAGES;
 
-	cw_lock(r);
+	if (cw_lock(r, CW_BRIEFLY))
+		return;
 	context->flags |= CW_HOLEY;
 	CW_POINT("reclaim.hollowing");
-	punch_blocks(r, context->pool, first, first + size / CW_HUGE, false);
+	if (!punch_blocks(r, context->pool, first, first + size / CW_HUGE, false, CW_BRIEFLY))
+		cw_unlock(r);
 	cw_event_signal(&r->header->freed);
-	cw_unlock(r);
-}
-
-static void collect_stashes(struct cw_region *r)
-{
-	for (uint32_t entry = cw_table_top(r, CW_MEMBERS); --entry;) {
-		uint32_t hold = cw_load(&r->members[entry].stash);
-
-		if (hold && hold < cw_table_top(r, CW_HOLDS))
-			cw_hold_steal(r, hold);
-	}
-}
-
-void cw_collect_stashes(struct cw_region *r)
-{
-	cw_lock(r);
-	collect_stashes(r);
-	cw_unlock(r);
 }
 
 void cw_tick_now(struct cw_region *r, uint64_t now_ms)
@@ -180,52 +190,98 @@ void cw_tick_now(struct cw_region *r, uint64_t now_ms)
 
 	if (now_ms - last < CW_TICK_MS || !cw_cas(&r->header->tick_ms, &last, now_ms))
 		return;
-	cw_reap(r);
+	cw_reap(r, CW_BRIEFLY);
 	policy.idle_before_ms = now_ms - MIN(decay, now_ms);
-	cw_lock(r);
-	collect_stashes(r);
-	sweep(r, policy);
-	cw_unlock(r);
+	if (cw_lock(r, CW_BRIEFLY))
+		return;
+	cw_large_spares_collect(r, policy.idle_before_ms);
+	if (!sweep(r, policy))
+		cw_unlock(r);
 }
 
-static void steal_spares(struct cw_region *r)
+static int give_back_all(struct cw_region *r)
 {
-	for (uint32_t hold = cw_table_top(r, CW_HOLDS); --hold;)
-		cw_hold_steal(r, hold);
-}
+	int err = sweep(r, (struct policy){ .patience = CW_PATIENTLY });
 
-void cw_trim(struct cw_region *r)
-{
-	cw_reap(r);
-	cw_lock(r);
-	steal_spares(r);
-	sweep(r, (struct policy){ 0 });
-	for (int id = 0; id < CW_TABLES; id++)
-		if (cw_table_shapes[id].budgeted)
+	for (int id = 0; id < CW_TABLES && !err; id++)
+		if (cw_table_shapes[id].budgeted || id == CW_BUCKETS)
 			cw_table_shrink(r, id);
-	cw_unlock(r);
+	return err;
 }
 
-bool cw_relieve(struct cw_region *r, unsigned *tries)
+int cw_trim(struct cw_region *r)
 {
-	bool in_transit, warm;
+	int err = cw_reap(r, CW_PATIENTLY);
 
-	if (++*tries == 1) {
-		/* Without giving anything back yet: what this frees can be used as it is. */
-		cw_reap(r);
-		cw_lock(r);
-		steal_spares(r);
-		cw_leave(r);
-		return true;
+	if (err || (err = cw_lock(r, CW_PATIENTLY)))
+		return err;
+	cw_spares_collect(r, true);
+	err = give_back_all(r);
+	if (!err)
+		cw_unlock(r);
+	return err;
+}
+
+/* Locked: the member that is backing or punching some memory, or 0. */
+static uint64_t carrier(struct cw_region *r)
+{
+	for (uint32_t index = cw_table_top(r, CW_HOLDS); --index;) {
+		uint64_t owner = cw_acquire(&r->holds[index].owner);
+		bool found;
+
+		cw_guess_begin();
+		found = cw_owner_tag(owner) == CW_OWNER_MEMBER && cw_in_transit(cw_held(r, index));
+		cw_guess_end();
+		if (found)
+			return cw_owner_value(owner);
 	}
-	cw_lock(r);
-	in_transit = r->header->in_transit;
-	warm = warm_bytes(r) && !r->cannot_punch && *tries < WARM_TRIES;
+	return 0;
+}
+
+/* Unlocks. Memory in transit is about to be free, or else to be in use for good. */
+static int await_transit(struct cw_region *r, struct cw_relief *relief)
+{
+	uint64_t now = cw_os_now_ns(), id;
+
+	if (!relief->since) {
+		relief->since = now;
+		relief->deadline = cw_timeout_for_member();
+	}
+	if (now < MIN(relief->since + TRANSIT_NS, relief->deadline)) {
+		cw_unlock(r);
+		cw_add(&cw_stalled_threads, 1);
+		cw_os_pause(CW_MS);
+		cw_sub(&cw_stalled_threads, 1);
+		return 0;
+	}
+	id = carrier(r);
 	cw_unlock(r);
-	if (*tries > 3 && (!(in_transit || warm) || *tries > TRANSIT_TRIES))
-		return false;
-	if (in_transit)
-		usleep(TRANSIT_PAUSE_US);
-	cw_trim(r);
-	return true;
+	if (!id || now < relief->deadline)
+		return -ENOSPC;
+	return cw_blame(r, -ETIMEDOUT, id, "is taking or giving back memory");
+}
+
+int cw_relieve(struct cw_region *r, struct cw_relief *relief)
+{
+	unsigned tries = ++relief->tries;
+	bool waited = relief->waited, warm;
+	int err = tries == 1 || waited ? cw_reap(r, CW_PATIENTLY) : 0;
+
+	if (err || (err = cw_lock(r, CW_PATIENTLY)))
+		return err;
+	warm = warm_bytes(r) && !r->cannot_punch && tries < WARM_TRIES;
+	if (tries > 3 && !r->header->in_transit && !warm && !waited) {
+		cw_unlock(r);
+		return -ENOSPC;
+	}
+	cw_spares_collect(r, false);
+	/* At first nothing is given back: what has just come free can be used as it is. */
+	err = tries == 1 ? 0 : give_back_all(r);
+	if (err)
+		return err;
+	relief->waited = tries > 1 && r->header->in_transit;
+	if (relief->waited)
+		return await_transit(r, relief);
+	cw_leave(r);
+	return 0;
 }

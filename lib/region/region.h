@@ -13,6 +13,7 @@
 #include "os/anchor.h"
 #include "os/error.h"
 #include "os/testing.h"
+#include "os/timeout.h"
 #include "os/wait.h"
 #include "region/format.h"
 
@@ -48,7 +49,8 @@ struct cw_region {
 	struct cw_geometry layout;
 	struct cw_identity identity; /* a copy that nobody else can change */
 	uint64_t reaped_ms;
-	int fd; /* use cw_region_fd() */
+	uint64_t stuck_epoch; /* 1 + the epoch in which a brief wait for the lock last ran out */
+	int fd;		      /* use cw_region_fd() */
 	dev_t device;
 	ino_t inode;
 	uint64_t search_after_ns; /* for a lost descriptor, through /proc */
@@ -68,6 +70,17 @@ static inline uint64_t cw_self(const struct cw_region *r)
 static inline struct cw_context *cw_held(const struct cw_region *r, uint32_t hold)
 {
 	return &r->contexts[r->holds[hold].context];
+}
+
+/* Its holds. The acquire pairs with their dropping: those who had them have done reading. */
+static inline uint32_t cw_count(const struct cw_context *context)
+{
+	return cw_acquire(&context->count) & ~CW_NAMED;
+}
+
+static inline uint64_t cw_last_member(const struct cw_region *r)
+{
+	return cw_load(&r->header->last_member) & CW_MEMBER_IDS;
 }
 
 static inline void *cw_bytes(const struct cw_region *r, const struct cw_context *context)
@@ -138,17 +151,37 @@ int cw_rendezvous_remove(const char *name);
 /* Open the memfd with this plain name and inode through a member. */
 int cw_rendezvous_reach(const char *name, uint64_t inode, int hint_pid, int flags);
 
+/* migrate.c */
+
+/* Before joining: bring a region of an earlier format up to this one. */
+int cw_migrate(struct cw_region *r);
+
 /* lock.c */
 
-/* Lock a word in the region. True if it was taken over from a dead owner: mend what it guards. */
-bool cw_mutex_contend(struct cw_region *r, uint64_t *word);
+/* How long to wait for a lock that another member has. */
+enum cw_patience {
+	CW_BRIEFLY,   /* for what can be left undone. Giving up sets no detail */
+	CW_PATIENTLY, /* as long as the caller's timeout allows. The detail names who is in the way
+		       */
+};
+
+/* Not an error: the lock was taken over from a dead owner, so mend what it guards. */
+#define CW_ORPHANED 1
+
+int cw_mutex_contend(struct cw_region *r, uint64_t *word, enum cw_patience patience);
 void cw_mutex_wake(uint64_t *word);
 
-static inline bool cw_mutex_lock(struct cw_region *r, uint64_t *word)
+static inline bool cw_mutex_try(struct cw_region *r, uint64_t *word)
 {
 	uint64_t unlocked = 0;
 
-	return !cw_cas(word, &unlocked, r->seat.id << 1) && cw_mutex_contend(r, word);
+	return cw_cas(word, &unlocked, r->seat.id << 1);
+}
+
+/* Lock a word in the region: 0, CW_ORPHANED, or a negative errno such as -ETIMEDOUT. */
+static inline int cw_mutex_lock(struct cw_region *r, uint64_t *word, enum cw_patience patience)
+{
+	return cw_mutex_try(r, word) ? 0 : cw_mutex_contend(r, word, patience);
 }
 
 /* A full barrier. */
@@ -158,12 +191,18 @@ static inline void cw_mutex_unlock(uint64_t *word)
 		cw_mutex_wake(word);
 }
 
-void cw_lock(struct cw_region *r);
+/* Of this process: those that have waited for a lock more than briefly, and still do. */
+extern uint32_t cw_stalled_threads;
+
+/* The region's lock. */
+int cw_lock(struct cw_region *r, enum cw_patience patience) __attribute__((warn_unused_result));
+/* The same, patiently, trying @instead meanwhile. Gives 1, and no lock, once that is true. */
+int cw_lock_or(struct cw_region *r, bool (*instead)(struct cw_region *r, void *arg), void *arg);
 void cw_unlock(struct cw_region *r);
 
 /*
- * Bracket a short read of the shared structures. A member takes the lock. An inspector does not,
- * must check every index that it follows, and learns at the end whether anything changed.
+ * Bracket a short read of the shared structures. A member takes the lock if that is quick. Without
+ * it, the reader must check every index that it follows, and learns at the end if anything changed.
  */
 uint64_t cw_observe(struct cw_region *r);
 bool cw_observed(struct cw_region *r, uint64_t token);
@@ -182,6 +221,14 @@ static inline void cw_event_signal(struct cw_event *event)
 	if (cw_unlikely(__atomic_load_n(&event->word, __ATOMIC_SEQ_CST) & 1))
 		cw_event_wake(event);
 }
+
+/* section.c */
+
+/* Begin a lock-free section, in which the lock must not be taken. False if a repair is due. */
+bool cw_section_try(struct cw_region *r);
+/* The same, after that repair. */
+int cw_section_begin(struct cw_region *r) __attribute__((warn_unused_result));
+void cw_section_end(struct cw_region *r);
 
 /* alive.c */
 
@@ -210,10 +257,18 @@ int cw_member_join(struct cw_region *r, struct cw_seat *seat);
 void cw_member_leave(struct cw_region *r, struct cw_seat *seat);
 /* Make @seat, which a parent took, this process's own. */
 void cw_member_inherit(struct cw_region *r, const struct cw_seat *seat);
+/* Repair now what dead members have left half changed, under the lock or in sections. */
+void cw_repair_if_needed(struct cw_region *r);
+/* Its entry, or NULL. */
+const struct cw_member *cw_member_with(const struct cw_region *r, uint64_t id);
+/* Whether any member is alive. */
+bool cw_any_member(struct cw_region *r);
 /* Drop the holds of dead members. */
-void cw_reap(struct cw_region *r);
-/* The same, if that is cheap beside touching @size bytes, or was not done just now. */
+int cw_reap(struct cw_region *r, enum cw_patience patience);
+/* The same, briefly, if that is cheap beside copying @size bytes. */
 void cw_reap_before(struct cw_region *r, size_t size);
+/* Set the detail to say that a wait ended, with @err, because member @id is @doing something. */
+int cw_blame(struct cw_region *r, int err, uint64_t id, const char *doing);
 
 /* table.c */
 
@@ -239,10 +294,27 @@ uint32_t cw_table_top(const struct cw_region *r, enum cw_table_id id);
 uint32_t cw_context_create(struct cw_region *r, const struct cw_context *model, uint64_t owner);
 /* Takes a hold entry. */
 uint32_t cw_hold_add(struct cw_region *r, uint32_t context, uint64_t owner);
-/* Let @parent hold @context. Takes a hold entry. */
-void cw_hold_adopt(struct cw_region *r, uint32_t parent, uint32_t context);
 /* Drop a hold that is not a context's, and whatever only it kept alive. */
 void cw_hold_drop(struct cw_region *r, uint32_t hold);
+
+/* lockfree.c: none of these needs the lock. */
+
+/* Another hold, for member @id, on a context that something of the caller's keeps alive. */
+int cw_hold_share(struct cw_region *r, uint32_t context, uint64_t id, enum cw_urgency urgency,
+		  uint32_t *hold);
+/* Let @parent, which only the caller can reach, hold such a context. */
+int cw_context_adopt(struct cw_region *r, uint32_t parent, uint32_t context);
+/*
+ * Drop one of this member's holds. It never waits for long. @keep is offered each hold that was the
+ * last on a buffer or on an emptied view, and gives true if it has taken it over. It may be NULL.
+ */
+void cw_drop_or_keep(struct cw_region *r, uint32_t hold, bool (*keep)(void *arg, uint32_t hold),
+		     void *arg);
+
+static inline void cw_drop(struct cw_region *r, uint32_t hold)
+{
+	cw_drop_or_keep(r, hold, NULL, NULL);
+}
 
 /* alloc.c */
 
@@ -257,11 +329,9 @@ struct cw_request {
 
 /* A new context with bytes, held by this member. */
 int cw_allocate(struct cw_region *r, struct cw_request *request, uint32_t *hold);
-/* Lock, drop a hold, and give memory back if there is too much warm. */
-void cw_drop(struct cw_region *r, uint32_t hold);
 /*
  * Keep the blocks under a range of a held buffer from being punched, even after the buffer's end,
- * until *@hold is dropped or this member dies.
+ * until *@hold is dropped or this member dies. -ENOTSUP if one of them has been.
  */
 int cw_pin(struct cw_region *r, uint64_t offset, uint64_t size, uint32_t *hold);
 
@@ -280,13 +350,32 @@ static inline uint64_t cw_footprint(const struct cw_context *context)
 	return context->kind == CW_PIN ? 0 : context->pages * CW_PAGE;
 }
 
+/* spare.c */
+
+static inline void cw_mark(struct cw_marks *marks, uint32_t hold)
+{
+	uint32_t group = hold / CW_MARK_GROUP;
+	uint64_t *word = &marks->words[group / 64 % CW_MARK_WORDS], bit = UINT64_C(1) << group % 64;
+
+	if (cw_unlikely(!(__atomic_load_n(word, __ATOMIC_SEQ_CST) & bit)))
+		__atomic_or_fetch(word, bit, __ATOMIC_SEQ_CST);
+}
+
 /* Turn this member's only hold on a buffer into a spare. */
 static inline void cw_spare_put(struct cw_region *r, uint32_t hold)
 {
 	/* Pairs with the swap of whoever takes it, for the last reads of the bytes. */
 	cw_release(&r->holds[hold].owner, cw_owner(CW_OWNER_SPARE, r->seat.id));
 	CW_POINT("spare.put");
+	cw_mark(&r->header->spares, hold);
 }
+
+/* The same for a large one, which any member can reuse. False if there are enough of those. */
+bool cw_large_spare_put(struct cw_region *r, uint32_t hold);
+/* This member's hold on a large spare of just so many pages, or 0. */
+uint32_t cw_large_spare_take(struct cw_region *r, uint32_t pages);
+/* Drop those of @holds that are still this member's spares. */
+void cw_spares_drop(struct cw_region *r, const uint32_t *holds, unsigned count);
 
 /*
  * Take a spare back, unless somebody took it away. The entry may since have become another of this
@@ -324,8 +413,10 @@ static inline void cw_tick(struct cw_region *r)
 
 /* cw_unlock() after dropping holds: also punches trash, and warm memory over the cap. */
 void cw_leave(struct cw_region *r);
+/* Make the large spares warm memory, and give back what is over the cap, if the lock can be had. */
+void cw_keep_to_cap(struct cw_region *r);
 /* Reap, take away all spares, and give back all that is free. */
-void cw_trim(struct cw_region *r);
+int cw_trim(struct cw_region *r);
 /* Give back whole blocks of a context that nobody can see, whose sole holder is the caller. */
 void cw_hollow(struct cw_region *r, uint32_t hold, uint64_t offset, uint64_t size);
 
@@ -353,9 +444,11 @@ int cw_name_bind(struct cw_region *r, const char *name, const struct cw_binding 
 /* A new hold on the name's value if its version is above *@version, else -ENOENT. */
 int cw_name_get(struct cw_region *r, const char *name, enum cow_name_kind kind, uint64_t *version,
 		uint32_t *hold);
-/* Reserve a name for this member to bind: -EEXIST if published, -EBUSY if claimed. */
-int cw_name_claim(struct cw_region *r, const char *name);
-void cw_name_unclaim(struct cw_region *r, const char *name);
+/*
+ * Reserve a name until it is bound or *@hold is dropped. -EEXIST if it is published; -EBUSY if it
+ * is claimed, by member *@claimer.
+ */
+int cw_name_claim(struct cw_region *r, const char *name, uint32_t *hold, uint64_t *claimer);
 /* Set the detail for a name that is not published, and give -ENOENT. */
 int cw_name_missing(const struct cw_region *r, const char *name);
 int cw_name_remove(struct cw_region *r, const char *name);
@@ -371,7 +464,7 @@ int cw_name_list(struct cw_region *r, int (*each)(const struct cow_name_info *in
 /* check.c, stat.c */
 
 int cw_check(struct cw_region *r);
-/* Before joining: refuse a damaged region, unless members are at work in it. */
+/* Before joining a region that had no member just now: refuse it if it is damaged. */
 int cw_check_idle(struct cw_region *r);
 /* Whether a context's bytes lie inside a pool, so that they are safe to read. */
 bool cw_context_in_bounds(const struct cw_region *r, const struct cw_context *context);

@@ -1,24 +1,37 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /*
- * After a member died holding the lock: throw away all that is derived, and derive it again.
+ * After a member died holding the lock or in a section: throw away all that is derived, and derive
+ * it again.
  *
  * Until its last step this reads the truth and writes none, and that step is ordinary freeing. So a
- * repairer can be killed too, and the next one starts over. Other members go on meanwhile with what
- * needs no lock: they move their own holds, which changes no count, and they read counts, which
- * therefore never pass through a value that is too low.
+ * repairer can be killed too, and the next one starts over. The region is frozen, so no member is
+ * in a section. They go on with what needs neither: they move their own holds, which changes no
+ * count, and they read counts, which therefore never pass through a value that is too low.
  */
 #include <string.h>
 
 #include "os/bitmap.h"
 #include "region/internal.h"
 
+/* Such a name is left as it is, since it may be read meanwhile. */
+static bool knows_its_value(const struct cw_region *r, uint32_t index)
+{
+	const struct cw_context *context = &r->contexts[index];
+
+	return context->kind == CW_NAME && context->children < cw_table_top(r, CW_HOLDS) &&
+	       cw_load(&r->holds[context->children].owner) == cw_owner(CW_OWNER_CONTEXT, index);
+}
+
 static void recount(struct cw_region *r)
 {
 	uint32_t contexts = cw_table_top(r, CW_CONTEXTS);
 
 	/* The tally is kept in the field that chains contexts, which is rebuilt afterwards. */
-	for (uint32_t index = 1; index < contexts; index++)
-		r->contexts[index].next = r->contexts[index].children = 0;
+	for (uint32_t index = 1; index < contexts; index++) {
+		r->contexts[index].next = 0;
+		if (!knows_its_value(r, index))
+			r->contexts[index].children = 0;
+	}
 	CW_POINT("repair.cleared");
 	for (uint32_t index = cw_table_top(r, CW_HOLDS); --index;) {
 		struct cw_hold *hold = &r->holds[index];
@@ -29,8 +42,12 @@ static void recount(struct cw_region *r)
 		r->contexts[hold->context].next++;
 		r->contexts[hold->context].keeper = index;
 		if (cw_owner_tag(owner) == CW_OWNER_CONTEXT) {
-			hold->link = r->contexts[cw_owner_value(owner)].children;
-			r->contexts[cw_owner_value(owner)].children = index;
+			struct cw_context *parent = &r->contexts[cw_owner_value(owner)];
+
+			hold->link = parent->kind == CW_NAME ? 0 : parent->children;
+			parent->children = index;
+			if (parent->kind == CW_NAME)
+				r->contexts[hold->context].next |= CW_NAMED;
 		}
 		CW_POINT("repair.tallied");
 	}
@@ -56,7 +73,6 @@ static void clear_space(struct cw_region *r)
 		memset(r->slabs[index].used, 0, sizeof(r->slabs[index].used));
 		r->slabs[index].taken = 0;
 	}
-	cw_name_unlink_all(r);
 	r->header->trash = r->header->in_transit = 0;
 	CW_POINT("repair.emptied");
 }
@@ -104,6 +120,7 @@ static void end_unheld(struct cw_region *r)
 
 void cw_repair(struct cw_region *r)
 {
+	cw_name_unlink_all(r);
 	recount(r);
 	clear_space(r);
 	for (uint32_t index = cw_table_top(r, CW_CONTEXTS); --index;)
@@ -113,13 +130,22 @@ void cw_repair(struct cw_region *r)
 		if (r->slabs[index].taken &&
 		    r->slabs[index].taken < cw_slab_slots(&r->slabs[index]))
 			cw_slab_link(r, index);
-	for (int id = 0; id < CW_BLOCKS; id++)
+	for (int id = CW_CONTEXTS; id < CW_BLOCKS; id++)
 		cw_table_rebuild(r, id);
+	cw_names_relinked(r);
 	end_unheld(r);
 
+	/* The dead member may have cleared marks, and not yet dealt with their holds. */
+	for (int i = 0; i < CW_MARK_WORDS; i++) {
+		cw_store(&r->header->spares_before.words[i], UINT64_MAX);
+		cw_store(&r->header->dropped.words[i], UINT64_MAX);
+	}
+	cw_store(&r->header->any_dropped, 1);
+	cw_store(&r->header->replacing, 0);
 	r->header->repairs++;
 	/* The next call of anybody's reaps the dead owner. */
 	cw_store(&r->header->tick_ms, 0);
 	CW_POINT("repair.done");
-	cw_log("region '%s': a member died holding the lock; repaired", r->name);
+	cw_thaw(r);
+	cw_log("region '%s': a member died in the middle of a change; repaired", r->name);
 }

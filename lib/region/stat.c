@@ -20,7 +20,7 @@ static uint64_t weigh_contexts(const struct cw_region *r, enum cow_stat which)
 	for (uint32_t index = 1; index < top; index++)
 		all += weight(&r->contexts[index], which);
 	for (uint32_t index = cw_table_top(r, CW_HOLDS); --index;) {
-		uint32_t context = r->holds[index].context;
+		uint32_t context = cw_load(&r->holds[index].context);
 
 		if (cw_owner_tag(cw_load(&r->holds[index].owner)) == CW_OWNER_SPARE &&
 		    context < top)
@@ -107,9 +107,9 @@ int cw_stat(struct cw_region *r, enum cow_stat which, uint64_t *out)
 	int err;
 
 	if (r->seat.id) {
-		cw_reap(r);
-		if (which == COW_STAT_WARM)
-			cw_collect_stashes(r);
+		cw_reap(r, CW_BRIEFLY);
+		if (which == COW_STAT_WARM || which == COW_STAT_LARGEST_FREE)
+			cw_keep_to_cap(r);
 	}
 	token = cw_observe(r);
 	err = read_stat(r, which, out);

@@ -49,20 +49,21 @@ static int check_scope(const struct cw_region *r, uint64_t scope)
 	return cw_fail(ESTALE, "region '%s': scope %" PRIu64 " is not open", r->name, scope);
 }
 
-/* A scope ends with its opener, whether or not anybody has reaped that yet. */
-static void notice_opener(struct cw_region *r, uint64_t scope)
+/* Lock. A scope ends with its opener, whether or not anybody has reaped that yet. */
+static int enter_scope(struct cw_region *r, uint64_t scope)
 {
-	uint32_t context = cw_low_context(scope);
-	uint64_t owner = 0;
+	int err = cw_enter(r, 0, 0, CW_PAST_BUDGET);
+	uint64_t owner;
 
-	if (!scope)
-		return;
-	cw_lock(r);
-	if (!check_scope(r, scope))
-		owner = r->holds[r->contexts[context].keeper].owner;
+	if (err || !scope || check_scope(r, scope))
+		return err;
+	owner = r->holds[r->contexts[cw_low_context(scope)].keeper].owner;
+	if (owner == cw_self(r))
+		return 0;
 	cw_unlock(r);
-	if (owner && owner != cw_self(r) && !cw_member_alive(r, cw_owner_value(owner)))
-		cw_reap(r);
+	if (!cw_member_alive(r, cw_owner_value(owner)) && (err = cw_reap(r, CW_PATIENTLY)))
+		return cw_region_failed(r, err);
+	return cw_enter(r, 0, 0, CW_PAST_BUDGET);
 }
 
 int cw_scope_open(struct cw_region *r, uint64_t *scope)
@@ -84,7 +85,9 @@ int cw_scope_close(struct cw_region *r, uint64_t scope)
 
 	if (!scope)
 		return cw_fail(EINVAL, "region '%s': scope 0 cannot be closed", r->name);
-	cw_lock(r);
+	err = cw_enter(r, 0, 0, CW_PAST_BUDGET);
+	if (err)
+		return err;
 	err = check_scope(r, scope);
 	if (!err)
 		cw_hold_drop(r, r->contexts[cw_low_context(scope)].keeper);
@@ -96,17 +99,17 @@ static void hand_to_ticket(struct cw_region *r, const struct ticket *ticket)
 {
 	r->holds[ticket->hold].link = cw_low_context(ticket->scope);
 	CW_POINT("ticket.scoped");
-	cw_store(&r->holds[ticket->hold].owner, cw_owner(CW_OWNER_TICKET, ticket->serial));
+	cw_release(&r->holds[ticket->hold].owner, cw_owner(CW_OWNER_TICKET, ticket->serial));
 	CW_POINT("ticket.issued");
 }
 
 int cw_ticket_issue(struct cw_region *r, uint32_t hold, uint64_t scope, cow_ticket *out)
 {
 	struct ticket ticket = { .magic = TICKET_MAGIC, .scope = scope, .hold = hold };
-	int err;
+	int err = enter_scope(r, scope);
 
-	notice_opener(r, scope);
-	cw_lock(r);
+	if (err)
+		return err;
 	err = check_scope(r, scope);
 	if (!err) {
 		ticket.serial = next_serial(r);
@@ -125,6 +128,7 @@ int cw_ticket_redeem(struct cw_region *r, const cow_ticket *bytes, uint32_t *hol
 {
 	struct ticket ticket;
 	bool good;
+	int err;
 
 	memcpy(&ticket, bytes, sizeof(ticket));
 	if (memcmp(ticket.magic, TICKET_MAGIC, sizeof(ticket.magic)) != 0 ||
@@ -132,8 +136,9 @@ int cw_ticket_redeem(struct cw_region *r, const cow_ticket *bytes, uint32_t *hol
 		return cw_fail(EINVAL, "region '%s': these bytes are not a ticket", r->name);
 	if (memcmp(ticket.region, r->identity.id, sizeof(ticket.region)) != 0)
 		return cw_fail(EXDEV, "region '%s': the ticket is another region's", r->name);
-	notice_opener(r, ticket.scope);
-	cw_lock(r);
+	err = enter_scope(r, ticket.scope);
+	if (err)
+		return err;
 	good = ticket.hold < cw_table_top(r, CW_HOLDS) &&
 	       cw_load(&r->holds[ticket.hold].owner) == cw_owner(CW_OWNER_TICKET, ticket.serial);
 	if (good) {
@@ -153,7 +158,12 @@ void cw_ticket_restore(struct cw_region *r, const cow_ticket *bytes)
 	struct ticket ticket;
 
 	memcpy(&ticket, bytes, sizeof(ticket));
-	cw_lock(r);
+	if (cw_lock(r, CW_BRIEFLY)) {
+		/* Its scope may be closing, so from here on it is in none. */
+		ticket.scope = 0;
+		hand_to_ticket(r, &ticket);
+		return;
+	}
 	if (check_scope(r, ticket.scope))
 		cw_hold_drop(r, ticket.hold);
 	else

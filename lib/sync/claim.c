@@ -82,10 +82,13 @@ static void recount(const struct node *node)
 	store_word(node, dead << CW_LARGE_BITS | pending);
 }
 
-static void lock(struct node *node)
+static int lock(struct node *node, enum cw_patience patience)
 {
-	bool orphaned = cw_mutex_lock(node->r, &node->claims->lock);
+	int orphaned = cw_mutex_lock(node->r, &node->claims->lock, patience);
 
+	if (orphaned < 0)
+		return cw_object_fail(&node->set->object, -orphaned, "node %u: %s", node->number,
+				      patience == CW_PATIENTLY ? cow_last_error() : "it is locked");
 	CW_POINT("claims.locked");
 	if (node->claims->restart)
 		finish_restart(node);
@@ -95,6 +98,7 @@ static void lock(struct node *node)
 	node->was_pending = counts_of(node).pending;
 	if (orphaned)
 		recount(node);
+	return 0;
 }
 
 /* Gives the node as it was left. */
@@ -140,7 +144,8 @@ static bool count_dead_claims(struct node *node)
 			living[id % LIVING_MAX] = id;
 			continue;
 		}
-		lock(node);
+		if (lock(node, CW_BRIEFLY))
+			break;
 		if (node->claims->inputs[input] == claim)
 			count_input(node, input, true);
 		became_ready |= unlock(node).became_ready;
@@ -154,8 +159,8 @@ struct cow_counts cw_claims_settle(cow_pending *set, cow_node number)
 	bool became_ready = cw_node_read(set, number).pending && count_dead_claims(&node);
 	struct cow_counts counts;
 
-	lock(&node);
-	counts = unlock(&node);
+	/* A living member that has the lock will do what there is to do. */
+	counts = lock(&node, CW_BRIEFLY) ? cw_node_read(set, number) : unlock(&node);
 	counts.became_ready |= became_ready;
 	return counts;
 }
@@ -187,7 +192,9 @@ int cw_claims_change(cow_pending *set, cow_node number, enum cw_change change, u
 		return cw_object_fail(&set->object, ENOTSUP,
 				      "node %u is claimable, so its inputs have to be delivered",
 				      number);
-	lock(&node);
+	err = lock(&node, CW_PATIENTLY);
+	if (err)
+		return err;
 	word = node.claims->word;
 	err = cw_word_change(set, number, change, amount, &word);
 	if (!err && change == CW_SET)
@@ -198,11 +205,13 @@ int cw_claims_change(cow_pending *set, cow_node number, enum cw_change change, u
 	return err;
 }
 
-void cw_claims_copy(cow_pending *set, cow_node number, struct cw_claims *to)
+int cw_claims_copy(cow_pending *set, cow_node number, struct cw_claims *to)
 {
 	struct node node = node_at(set, number);
+	int err = lock(&node, CW_PATIENTLY);
 
-	lock(&node);
+	if (err)
+		return err;
 	*to = (struct cw_claims){ .word = node.claims->word };
 	for (uint32_t input = 0; input < node.inputs; input++) {
 		enum cow_input_state state = state_of(node.claims->inputs[input]);
@@ -210,6 +219,22 @@ void cw_claims_copy(cow_pending *set, cow_node number, struct cw_claims *to)
 		to->inputs[input] = state == COW_INPUT_CLAIMED ? COW_INPUT_OPEN : state;
 	}
 	unlock(&node);
+	return 0;
+}
+
+uint64_t cw_claims_awaited(cow_pending *set, cow_node number, const char **doing)
+{
+	struct node node = node_at(set, number);
+	uint64_t id = cw_load(&node.claims->lock) >> 1;
+
+	*doing = id ? "holds the lock" : "has claimed an input";
+	for (uint32_t input = 0; input < node.inputs && !id; input++) {
+		uint64_t claim = cw_load(&node.claims->inputs[input]);
+
+		if (state_of(claim) == COW_INPUT_CLAIMED)
+			id = claim >> CW_INPUT_BITS;
+	}
+	return id;
 }
 
 /* Locked, unless it fails. */
@@ -226,8 +251,7 @@ static int enter(cow_pending *set, cow_node number, uint32_t input, struct node 
 		return cw_object_fail(&set->object, ERANGE,
 				      "node %u has %u inputs, and no input %u", number,
 				      node->inputs, input);
-	lock(node);
-	return 0;
+	return lock(node, CW_PATIENTLY);
 }
 
 static int check_open(const struct node *node, uint32_t input)

@@ -193,7 +193,7 @@ int cow_pending_get(cow_pending *set, cow_node node, struct cow_counts *out)
 }
 
 struct goal {
-	const cow_pending *set;
+	cow_pending *set;
 	cow_node node;
 	enum cow_node_state state;
 };
@@ -205,39 +205,64 @@ static bool reached(const void *arg)
 	return cw_node_read(goal->set, goal->node).state >= goal->state;
 }
 
+static int wait_failed(const struct goal *goal, struct cow_counts counts, int err)
+{
+	cow_pending *set = goal->set;
+	const char *doing, *why = err == -EINTR ? "interrupted" : "timed out";
+	uint64_t id = cw_place_of(set, goal->node)->stretch.kind == CW_NODE_CLAIMABLE ?
+			      cw_claims_awaited(set, goal->node, &doing) :
+			      0;
+
+	if (id) {
+		cw_gate_enter();
+		cw_end(cw_blame(&set->object.region->core, err, id, doing));
+	}
+	return cw_object_fail(&set->object, -err,
+			      "%s%s waiting for node %u to be %s: it is %s, with %u pending",
+			      id ? cow_last_error() : why, id ? ";" : "", goal->node,
+			      state_names[goal->state], state_names[counts.state], counts.pending);
+}
+
+static int await(const struct goal *goal, int timeout_ms, struct cow_counts *counts)
+{
+	cow_pending *set = goal->set;
+	int err = 0;
+
+	if (timeout_ms && !reached(goal))
+		cw_object_spin(&set->object, reached, goal);
+	while (!err) {
+		struct cw_event *event = cw_node_event(set, goal->node);
+		bool became_ready = counts->became_ready;
+		uint32_t armed;
+
+		/* One that waits on past ready would keep became_ready from all who act on it. */
+		*counts = goal->state > COW_NODE_READY ? cw_node_read(set, goal->node) :
+							 settled(set, goal->node);
+		counts->became_ready |= became_ready;
+		if (counts->state >= goal->state)
+			return 0;
+		armed = timeout_ms ? cw_event_arm(event) : 0;
+		if (!reached(goal))
+			err = cw_sleep(set->object.region, event, armed);
+	}
+	return wait_failed(goal, *counts, err);
+}
+
 int cow_pending_wait(cow_pending *set, cow_node node, enum cow_node_state state, int timeout_ms,
 		     struct cow_counts *out)
 {
-	const struct goal goal = { set, node, state };
-	uint64_t deadline = cw_os_deadline(timeout_ms);
 	struct cow_counts counts = { 0 };
+	struct cw_timeout outer;
 	int err = cw_node_check(set, node);
 
 	if (err)
 		return err;
 	if ((unsigned)state > COW_NODE_COMPLETED)
 		return cw_object_fail(&set->object, EINVAL, "no state has the number %d", state);
-	if (timeout_ms && !reached(&goal))
-		cw_object_spin(&set->object, reached, &goal);
-	while (!err) {
-		struct cw_event *event = cw_node_event(set, node);
-		bool became_ready = counts.became_ready;
-		uint32_t armed;
-
-		/* One that waits on past ready would keep became_ready from all who act on it. */
-		counts = state > COW_NODE_READY ? cw_node_read(set, node) : settled(set, node);
-		counts.became_ready |= became_ready;
-		if (counts.state >= state) {
-			if (out)
-				*out = counts;
-			return 0;
-		}
-		armed = timeout_ms ? cw_event_arm(event) : 0;
-		if (!reached(&goal))
-			err = cw_sleep(set->object.region, event, armed, deadline);
-	}
-	return cw_object_fail(&set->object, -err,
-			      "%s waiting for node %u to be %s: it is %s, with %u pending",
-			      err == -EINTR ? "interrupted" : "timed out", node, state_names[state],
-			      state_names[counts.state], counts.pending);
+	outer = cw_timeout_begin(timeout_ms);
+	err = await(&(struct goal){ set, node, state }, timeout_ms, &counts);
+	cw_timeout_end(outer);
+	if (!err && out)
+		*out = counts;
+	return err;
 }

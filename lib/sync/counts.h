@@ -106,6 +106,8 @@ int cw_claims_change(cow_pending *set, cow_node node, enum cw_change change, uin
 /* Count the inputs of dead claimers, and read the node. */
 struct cow_counts cw_claims_settle(cow_pending *set, cow_node node);
 /* Copy the node's cell, with its claimed inputs open. */
-void cw_claims_copy(cow_pending *set, cow_node node, struct cw_claims *to);
+int cw_claims_copy(cow_pending *set, cow_node node, struct cw_claims *to);
+/* A member that the node is waiting for, or 0. */
+uint64_t cw_claims_awaited(cow_pending *set, cow_node node, const char **doing);
 
 #endif

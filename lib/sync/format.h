@@ -36,11 +36,11 @@ struct cw_ring {
 	 * its roles, so their counts follow deaths as all counts do.
 	 */
 	uint32_t roles[CW_ROLES];
-	uint32_t reserved;
-	/* Under the region's lock. */
+	uint32_t excused;	   /* truth: @reported as it was when the latest producer came */
 	uint64_t opened, finished; /* truth: producers */
 	uint64_t witness;	   /* a hint: a member that is a producer unless it died, or 0 */
 	struct cw_event wake[CW_ROLES];
+	uint32_t reported; /* truth: deaths so far at the last end that a consumer saw */
 
 	struct cw_side sides[CW_ROLES];
 	struct cw_slot slots[];

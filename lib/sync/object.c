@@ -96,30 +96,27 @@ int cw_object_open(struct cw_object *object)
 	return err ? err : take(object, hold);
 }
 
-/* Locked. Whoever takes a lock in the object holds the object, and cannot let go of it now. */
+/* Whoever takes a lock in the object holds the object. */
 static bool may_have_locked(const struct cw_object *object, uint64_t id)
 {
 	struct cw_region *r = &object->region->core;
 
 	for (uint32_t hold = cw_table_top(r, CW_HOLDS); --hold;)
 		if (cw_load(&r->holds[hold].owner) == cw_owner(CW_OWNER_MEMBER, id) &&
-		    r->holds[hold].context == object->context && hold != object->hold)
+		    cw_load(&r->holds[hold].context) == object->context && hold != object->hold)
 			return true;
-	return id <= cw_load(&r->header->last_member) && !cw_member_alive(r, id);
+	return id <= cw_last_member(r) && !cw_member_alive(r, id);
 }
 
 int cw_object_check_lock(const struct cw_object *object, const uint64_t *word)
 {
-	uint64_t id;
-	bool good;
+	uint64_t id = cw_load(word) >> 1;
 
-	if (!cw_load(word))
+	/* One that has let go of the object meanwhile has let go of the lock before. */
+	if (!id || may_have_locked(object, id) || cw_load(word) >> 1 != id ||
+	    may_have_locked(object, id))
 		return 0;
-	cw_lock(&object->region->core);
-	id = cw_load(word) >> 1;
-	good = !id || may_have_locked(object, id);
-	cw_unlock(&object->region->core);
-	return good ? 0 : cw_object_fail(object, EUCLEAN, "damaged: a stranger has its lock");
+	return cw_object_fail(object, EUCLEAN, "damaged: a stranger has its lock");
 }
 
 void cw_object_drop(struct cw_object *object)

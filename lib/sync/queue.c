@@ -24,12 +24,8 @@ static int add_role(cow_queue *queue, enum cw_role role)
 
 	if (err)
 		return err;
-	err = cw_enter(r, 0, 1, CW_WITHIN_BUDGET);
-	if (!err) {
-		cw_ring_of(queue)->roles[role] = r->holds[hold].context;
-		cw_hold_adopt(r, queue->object.context, r->holds[hold].context);
-		cw_unlock(r);
-	}
+	cw_ring_of(queue)->roles[role] = r->holds[hold].context;
+	err = cw_context_adopt(r, queue->object.context, r->holds[hold].context);
 	cw_drop(r, hold);
 	return err;
 }
@@ -46,7 +42,6 @@ static int create(cow_queue *queue, uint32_t capacity)
 	return err;
 }
 
-/* While observing. */
 static bool is_role(const struct cw_object *object, uint32_t context)
 {
 	const struct cw_region *r = &object->region->core;
@@ -71,7 +66,7 @@ static bool positions_agree(const struct cw_ring *ring, uint32_t capacity)
 	       tail <= cw_acquire(&ring->sides[CW_CONSUMING].position) + capacity;
 }
 
-/* While observing: fill in the handle's copies. */
+/* Fill in the handle's copies. A member does it in a section, which keeps a repair away. */
 static int check_ring(cow_queue *queue)
 {
 	const struct cw_object *object = &queue->object;
@@ -93,53 +88,70 @@ static int check_ring(cow_queue *queue)
 	return 0;
 }
 
-/*
- * A producer is numbered before it has its hold, and finished after it has dropped it. So those
- * that are neither finished nor holding have died, wherever that happened.
- */
-static int take_roles(cow_queue *queue, unsigned roles)
+static int examine(cow_queue *queue)
 {
 	struct cw_region *r = &queue->object.region->core;
-	struct cw_ring *ring = cw_ring_of(queue);
-	int err = cw_enter(r, 0, CW_ROLES, CW_PAST_BUDGET);
+	int err = r->inspecting ? 0 : cw_section_begin(r);
 
 	if (err)
-		return err;
+		return cw_object_fail(&queue->object, -err, "%s", cow_last_error());
 	err = check_ring(queue);
-	if (!err && roles & COW_PRODUCER) {
-		cw_store(&ring->opened, ring->opened + 1);
-		CW_POINT("queue.opened");
-		queue->role_holds[CW_PRODUCING] =
-			cw_hold_add(r, queue->roles[CW_PRODUCING], cw_self(r));
-		cw_store(&ring->witness, r->seat.id);
-		CW_POINT("queue.witnessed");
-	}
-	if (!err && roles & COW_CONSUMER)
-		queue->role_holds[CW_CONSUMING] =
-			cw_hold_add(r, queue->roles[CW_CONSUMING], cw_self(r));
-	cw_unlock(r);
+	if (!r->inspecting)
+		cw_section_end(r);
 	return err;
 }
 
-static void drop_roles(cow_queue *queue)
+static int take_role(cow_queue *queue, enum cw_role role)
 {
 	struct cw_region *r = &queue->object.region->core;
-	struct cw_ring *ring = cw_ring_of(queue);
+	uint32_t hold;
+	int err = cw_hold_share(r, queue->roles[role], r->seat.id, CW_PAST_BUDGET, &hold);
 
-	cw_lock(r);
-	if (queue->role_holds[CW_CONSUMING])
-		cw_hold_drop(r, queue->role_holds[CW_CONSUMING]);
-	if (queue->role_holds[CW_PRODUCING]) {
-		if (ring->witness == r->seat.id)
-			cw_store(&ring->witness, 0);
-		cw_hold_drop(r, queue->role_holds[CW_PRODUCING]);
-		cw_store(&ring->finished, ring->finished + 1);
+	if (!err)
+		queue->role_holds[role] = hold;
+	return err;
+}
+
+/*
+ * A producer has its hold from before it is numbered until after it is finished. So once no hold is
+ * left, those that are numbered and not finished have died, wherever that happened.
+ */
+static int take_roles(cow_queue *queue, unsigned roles)
+{
+	struct cw_ring *ring = cw_ring_of(queue);
+	int err = examine(queue);
+
+	if (!err && roles & COW_CONSUMER)
+		err = take_role(queue, CW_CONSUMING);
+	if (!err && roles & COW_PRODUCER && !(err = take_role(queue, CW_PRODUCING))) {
+		cw_store(&ring->excused, cw_load(&ring->reported));
+		cw_add(&ring->opened, 1);
+		CW_POINT("queue.opened");
+		cw_store(&ring->witness, queue->object.seat);
+		CW_POINT("queue.witnessed");
+	}
+	if (!err)
+		queue->end_died = queue->end_excused = cw_load(&ring->excused);
+	return err;
+}
+
+static void drop_roles(cow_queue *queue, bool finished)
+{
+	struct cw_ring *ring = cw_ring_of(queue);
+	bool producer = queue->role_holds[CW_PRODUCING];
+
+	if (producer) {
+		cw_add(&ring->finished, finished);
 		CW_POINT("queue.finished");
 	}
-	cw_unlock(r);
-	if (queue->role_holds[CW_PRODUCING])
+	for (int role = 0; role < CW_ROLES; role++) {
+		cw_drop(&queue->object.region->core, queue->role_holds[role]);
+		queue->role_holds[role] = 0;
+	}
+	if (producer) {
+		cw_cas(&ring->witness, &(uint64_t){ queue->object.seat }, 0);
 		cw_event_signal(&ring->wake[CW_CONSUMING]);
-	queue->role_holds[CW_PRODUCING] = queue->role_holds[CW_CONSUMING] = 0;
+	}
 }
 
 /* A ring that is too small for its locks is left to check_ring(). */
@@ -168,7 +180,7 @@ static int open_or_create(cow_queue *queue, uint32_t capacity, unsigned roles)
 		err = cw_object_publish(&queue->object);
 		if (err != -EEXIST)
 			return err;
-		drop_roles(queue);
+		drop_roles(queue, true);
 		cw_object_drop(&queue->object);
 	}
 }
@@ -197,13 +209,25 @@ int cow_queue_open(cow_region *region, const char *name, size_t capacity, unsign
 	return cw_end(err);
 }
 
-void cow_queue_close(cow_queue *queue)
+static void close_handle(cow_queue *queue, bool finished)
 {
 	if (!queue)
 		return;
+	cw_gate_enter();
 	if (cw_object_mine(&queue->object))
-		drop_roles(queue);
+		drop_roles(queue, finished);
 	cw_object_free(&queue->object);
+	cw_gate_exit();
+}
+
+void cow_queue_close(cow_queue *queue)
+{
+	close_handle(queue, true);
+}
+
+void cow_queue_abort(cow_queue *queue)
+{
+	close_handle(queue, false);
 }
 
 int cow_queue_unlink(cow_region *region, const char *name)
@@ -214,8 +238,18 @@ int cow_queue_unlink(cow_region *region, const char *name)
 /* The queue's own hold does not count. */
 static uint32_t holders(const cow_queue *queue, enum cw_role role)
 {
-	return MAX(cw_acquire(&queue->object.region->core.contexts[queue->roles[role]].count), 1) -
-	       1;
+	return MAX(cw_count(&queue->object.region->core.contexts[queue->roles[role]]), 1) - 1;
+}
+
+static uint64_t producer_at(const cow_queue *queue, uint32_t index)
+{
+	const struct cw_hold *hold = &queue->object.region->core.holds[index];
+	uint64_t owner = cw_acquire(&hold->owner);
+
+	if (cw_owner_tag(owner) != CW_OWNER_MEMBER ||
+	    cw_load(&hold->context) != queue->roles[CW_PRODUCING])
+		return 0;
+	return cw_owner_value(owner);
 }
 
 /* Asking after one member is cheap, and reaping asks after all. */
@@ -223,46 +257,60 @@ void cw_queue_notice_producers(cow_queue *queue)
 {
 	struct cw_region *r = &queue->object.region->core;
 	struct cw_ring *ring = cw_ring_of(queue);
-	uint64_t witness = cw_load(&ring->witness);
+	uint64_t witness = cw_load(&ring->witness), found = 0;
+	uint32_t hold = cw_table_top(r, CW_HOLDS);
 
 	if (!holders(queue, CW_PRODUCING) || witness == r->seat.id ||
 	    (witness && cw_member_alive(r, witness)))
 		return;
-	cw_reap(r);
-	cw_lock(r);
-	witness = 0;
-	for (uint32_t hold = cw_table_top(r, CW_HOLDS); !witness && --hold;) {
-		uint64_t owner = cw_load(&r->holds[hold].owner);
-
-		if (cw_owner_tag(owner) == CW_OWNER_MEMBER &&
-		    r->holds[hold].context == queue->roles[CW_PRODUCING])
-			witness = cw_owner_value(owner);
-	}
-	cw_store(&ring->witness, witness);
+	cw_reap(r, CW_BRIEFLY);
+	while (!found && --hold)
+		found = producer_at(queue, hold);
+	/* It may have closed meanwhile, and found no witness to clear. */
+	if (cw_cas(&ring->witness, &witness, found) && found && producer_at(queue, hold) != found)
+		cw_cas(&ring->witness, &found, 0);
 	CW_POINT("queue.witnessed");
-	cw_unlock(r);
 }
 
 uint64_t cw_queue_deserted(cow_queue *queue)
 {
-	struct cw_region *r = &queue->object.region->core;
-	uint64_t opened;
+	uint64_t opened = cw_acquire(&cw_ring_of(queue)->opened);
 
-	if (!cw_load(&cw_ring_of(queue)->opened) || holders(queue, CW_PRODUCING))
-		return 0;
-	/* Without the lock, a producer that is just opening looks like one that has gone. */
-	cw_lock(r);
-	opened = holders(queue, CW_PRODUCING) ? 0 : cw_ring_of(queue)->opened;
-	cw_unlock(r);
-	return opened;
+	return opened && !holders(queue, CW_PRODUCING) ? opened : 0;
 }
 
-/* While observing. */
+/*
+ * A death belongs to the stream that it cut short. Each handle learns of it at the next end that it
+ * sees, and for as long as that end lasts, but not at a later one.
+ */
+int cw_queue_end(cow_queue *queue, uint64_t opened, uint64_t finished)
+{
+	uint32_t died = opened - MIN(finished, opened), lost;
+
+	cw_spin_lock(&queue->end_lock);
+	if (opened > queue->end_opened) {
+		queue->end_opened = opened;
+		queue->end_excused = MIN(queue->end_died, died);
+		queue->end_died = died;
+		cw_store(&cw_ring_of(queue)->reported, died);
+		CW_POINT("queue.reported");
+	}
+	lost = queue->end_died - queue->end_excused;
+	cw_spin_unlock(&queue->end_lock);
+	if (lost)
+		return cw_object_fail(
+			&queue->object, EPIPE,
+			"it is empty, and its producers have gone, %u without finishing", lost);
+	return cw_object_fail(&queue->object, EPIPE, "it is empty, and its producers have gone");
+}
+
+/* In this order, a producer that comes or goes meanwhile is never taken for dead. */
 static void read_info(const cow_queue *queue, struct cow_queue_info *info)
 {
 	const struct cw_ring *ring = cw_ring_of(queue);
 	uint64_t tail = cw_acquire(&ring->sides[CW_PRODUCING].position);
 	uint64_t head = cw_acquire(&ring->sides[CW_CONSUMING].position);
+	uint64_t opened = cw_acquire(&ring->opened);
 
 	*info = (struct cow_queue_info){
 		.capacity = queue->capacity,
@@ -270,9 +318,9 @@ static void read_info(const cow_queue *queue, struct cow_queue_info *info)
 		.pushed = tail,
 		.producers = holders(queue, CW_PRODUCING),
 		.consumers = holders(queue, CW_CONSUMING),
-		.finished = ring->finished,
 	};
-	info->died = ring->opened - MIN(info->finished + info->producers, ring->opened);
+	info->finished = cw_acquire(&ring->finished);
+	info->died = opened - MIN(info->finished + info->producers, opened);
 }
 
 static int report(const struct cw_object *object, void *info)
@@ -285,19 +333,15 @@ static int report(const struct cw_object *object, void *info)
 					.bytes = object->bytes,
 					.size = object->size,
 					.name = object->name } };
-	uint64_t token = cw_observe(r);
-	int err = check_ring(&queue);
+	int err = examine(&queue);
 
-	cw_observed(r, token);
 	if (err)
 		return err;
 	if (!r->inspecting) {
-		cw_reap(r);
+		cw_reap(r, CW_BRIEFLY);
 		cw_ring_mend(&queue);
 	}
-	token = cw_observe(r);
 	read_info(&queue, info);
-	cw_observed(r, token);
 	return 0;
 }
 
@@ -313,7 +357,12 @@ int cow_queue_stat(cow_queue *queue, struct cow_queue_info *out)
 	if (err)
 		return err;
 	cw_gate_enter();
-	return cw_end(report(&queue->object, out));
+	err = report(&queue->object, out);
+	cw_spin_lock(&queue->end_lock);
+	if (!err)
+		out->lost = queue->end_died - queue->end_excused;
+	cw_spin_unlock(&queue->end_lock);
+	return cw_end(err);
 }
 
 int cow_queue_inspect(cow_region *region, const char *name, struct cow_queue_info *out)

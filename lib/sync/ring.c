@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /*
  * Pushing and popping. Producers share one lock and consumers another, so the two sides meet only
- * in the slots, and neither takes the region's lock for a plain buffer.
+ * in the slots, and neither takes the region's lock.
  *
  * Each operation has one store that decides it, to the owner of the item's hold. Before that store
  * a push has not happened, and the hold is reaped with its producer; after it, whoever takes over
@@ -75,15 +75,31 @@ static __attribute__((cold)) void take_over(const cow_queue *queue, enum cw_role
 		advance(side);
 }
 
-static inline struct cw_side *lock_side(const cow_queue *queue, enum cw_role role)
+static __attribute__((noinline)) int contend(const cow_queue *queue, enum cw_role role,
+					     enum cw_patience patience)
 {
-	struct cw_side *side = side_of(queue, role);
-	bool orphaned = cw_mutex_lock(core_of(queue), &side->lock);
+	int err = cw_mutex_contend(core_of(queue), &side_of(queue, role)->lock, patience);
+
+	if (err < 0 && patience == CW_PATIENTLY)
+		cw_object_blame(&queue->object);
+	if (err == CW_ORPHANED) {
+		CW_POINT("queue.taken_over");
+		take_over(queue, role);
+	}
+	return MIN(err, 0);
+}
+
+static inline bool try_side(const cow_queue *queue, enum cw_role role)
+{
+	bool locked = cw_mutex_try(core_of(queue), &side_of(queue, role)->lock);
 
 	CW_POINT("queue.locked");
-	if (cw_unlikely(orphaned))
-		take_over(queue, role);
-	return side;
+	return locked;
+}
+
+static int lock_side(const cow_queue *queue, enum cw_role role)
+{
+	return try_side(queue, role) ? 0 : contend(queue, role, CW_PATIENTLY);
 }
 
 /* Whatever one side has done, it may let the other go on. */
@@ -99,10 +115,9 @@ void cw_ring_mend(cow_queue *queue)
 	for (int role = 0; role < CW_ROLES; role++) {
 		uint64_t owner = cw_load(&side_of(queue, role)->lock) >> 1;
 
-		if (owner && !cw_member_alive(core_of(queue), owner)) {
-			lock_side(queue, role);
+		if (owner && !cw_member_alive(core_of(queue), owner) &&
+		    !contend(queue, role, CW_BRIEFLY))
 			unlock_side(queue, role);
-		}
 	}
 }
 
@@ -136,50 +151,59 @@ static void look_for_deaths(cow_queue *queue, enum cw_role role)
 	cw_gate_exit();
 }
 
-static bool ended(cow_queue *queue)
+/* -EPIPE, or 0 if the stream has not ended. */
+static int check_end(cow_queue *queue)
 {
-	uint64_t opened = cw_queue_deserted(queue);
+	const struct cw_ring *ring = cw_ring_of(queue);
+	uint64_t opened = cw_queue_deserted(queue), finished = cw_acquire(&ring->finished);
 
 	if (!opened)
-		return false;
+		return 0;
 	cw_ring_mend(queue);
-	return !may_pop(queue) && cw_load(&cw_ring_of(queue)->opened) == opened;
+	/* Another consumer may be finishing a dead producer's push. */
+	if (cw_acquire(&side_of(queue, CW_PRODUCING)->lock) || may_pop(queue) ||
+	    cw_acquire(&ring->opened) != opened)
+		return 0;
+	return cw_queue_end(queue, opened, finished);
 }
 
-struct patience {
-	int timeout_ms;
-	uint64_t deadline; /* 0 until it has to wait */
-};
+static int wait_failed(cow_queue *queue, enum cw_role role, int err)
+{
+	uint64_t other = cw_load(&side_of(queue, !role)->lock) >> 1;
+	const char *what = role == CW_PRODUCING ? "room" : "an item";
 
-/* Outside the gate: wait until another try is worthwhile. */
-static __attribute__((noinline)) int await(cow_queue *queue, enum cw_role role,
-					   struct patience *patience)
+	if (!other)
+		return cw_object_fail(&queue->object, -err, "%s waiting for %s",
+				      err == -EINTR ? "interrupted" : "timed out", what);
+	cw_gate_enter();
+	cw_blame(core_of(queue), err, other, role == CW_PRODUCING ? "is popping" : "is pushing");
+	return cw_end(
+		cw_object_fail(&queue->object, -err, "waiting for %s: %s", what, cow_last_error()));
+}
+
+/* Outside the gate, and within the call's timeout: wait until another try is worthwhile. */
+static int await(cow_queue *queue, enum cw_role role, int timeout_ms)
 {
 	bool (*may_go)(const void *) = role == CW_PRODUCING ? may_push : may_pop;
 	struct cw_event *event = &cw_ring_of(queue)->wake[role];
 	int err = 0;
 
-	if (patience->timeout_ms && cw_object_spin(&queue->object, may_go, queue))
+	if (timeout_ms && cw_object_spin(&queue->object, may_go, queue))
 		return 0;
-	if (!patience->deadline)
-		patience->deadline = cw_os_deadline(patience->timeout_ms);
 	while (!err) {
 		uint32_t armed;
 
 		look_for_deaths(queue, role);
-		armed = patience->timeout_ms ? cw_event_arm(event) : 0;
+		armed = timeout_ms ? cw_event_arm(event) : 0;
 		if (may_go(queue))
 			return 0;
-		if (role == CW_CONSUMING && ended(queue))
-			return cw_object_fail(&queue->object, EPIPE,
-					      "it is empty, and its producers have gone");
-		err = cw_sleep(queue->object.region, event, armed, patience->deadline);
+		if (role == CW_CONSUMING && (err = check_end(queue)))
+			return err;
+		err = cw_sleep(queue->object.region, event, armed);
 		if (!err && may_go(queue))
 			return 0;
 	}
-	return cw_object_fail(&queue->object, -err, "%s waiting for %s",
-			      err == -EINTR ? "interrupted" : "timed out",
-			      role == CW_PRODUCING ? "room" : "an item");
+	return wait_failed(queue, role, err);
 }
 
 /* With the producers' lock. The consumers' cache line is read only when the queue seems full. */
@@ -193,13 +217,14 @@ static bool has_room(const cow_queue *queue, struct cw_side *tail)
 }
 
 /*
- * False if the queue is full. Otherwise @end disposes of @buf before the item shows, so that its
- * consumer finds no other holder, and a fork copies no hold that has gone.
+ * With the producers' lock, which it gives up. False if the queue is full. Otherwise @end disposes
+ * of @buf before the item shows, so that its consumer finds no other holder, and a fork copies no
+ * hold that has gone.
  */
 static inline bool append(const cow_queue *queue, cow_buf *buf, void (*end)(cow_buf *buf),
 			  uint32_t hold, uint64_t tag)
 {
-	struct cw_side *tail = lock_side(queue, CW_PRODUCING);
+	struct cw_side *tail = side_of(queue, CW_PRODUCING);
 	struct cw_slot *slot = slot_at(queue, tail->position);
 	bool room = has_room(queue, tail);
 
@@ -218,25 +243,41 @@ static inline bool append(const cow_queue *queue, cow_buf *buf, void (*end)(cow_
 }
 
 /* A tensor, a slice, a clone or a mapped buffer needs a hold made for it. */
-static __attribute__((noinline)) int push_packed(cow_queue *queue, cow_buf *buf, uint64_t tag,
-						 struct patience *patience)
+static int push_packed(cow_queue *queue, cow_buf *buf, uint64_t tag, int timeout_ms)
 {
 	uint32_t hold = 0;
 	bool done = false;
-	int err = may_push(queue) ? 0 : await(queue, CW_PRODUCING, patience);
+	int err = may_push(queue) ? 0 : await(queue, CW_PRODUCING, timeout_ms);
 
 	while (!err && !done) {
 		cw_gate_enter();
 		if (!hold && (err = cw_pack(queue->object.region, buf, true, &hold)))
 			return cw_end(err);
-		done = append(queue, buf, cow_release, hold, tag);
+		err = lock_side(queue, CW_PRODUCING);
+		done = !err && append(queue, buf, cow_release, hold, tag);
 		cw_gate_exit();
-		if (!done && (err = await(queue, CW_PRODUCING, patience))) {
-			cw_gate_enter();
-			cw_drop(core_of(queue), hold);
-			cw_gate_exit();
-		}
+		if (!err && !done)
+			err = await(queue, CW_PRODUCING, timeout_ms);
 	}
+	if (err && hold) {
+		cw_gate_enter();
+		cw_drop(core_of(queue), hold);
+		cw_gate_exit();
+	}
+	return err;
+}
+
+/* @hold is the buffer's own, if that is all there is to it. */
+static __attribute__((noinline)) int push_slowly(cow_queue *queue, cow_buf *buf, uint32_t hold,
+						 uint64_t tag, int timeout_ms)
+{
+	struct cw_timeout outer = cw_timeout_begin(timeout_ms);
+	int err = hold ? 0 : push_packed(queue, buf, tag, timeout_ms);
+
+	while (hold && !err && !(err = lock_side(queue, CW_PRODUCING)) &&
+	       !append(queue, buf, cw_forget, hold, tag))
+		err = await(queue, CW_PRODUCING, timeout_ms);
+	cw_timeout_end(outer);
 	return err;
 }
 
@@ -252,18 +293,15 @@ static inline int check_role(const cow_queue *queue, enum cw_role role)
 
 int cow_queue_push(cow_queue *queue, cow_buf *buf, uint64_t tag, int timeout_ms)
 {
-	struct patience patience = { timeout_ms };
 	uint32_t hold;
 	int err = cw_handle_check(buf, queue, "push");
 
 	if (err || (err = check_role(queue, CW_PRODUCING)))
 		return err;
 	hold = cw_region_of(buf) == queue->object.region ? cw_movable_hold(buf) : 0;
-	if (!hold)
-		return push_packed(queue, buf, tag, &patience);
-	while (!err && !append(queue, buf, cw_forget, hold, tag))
-		err = await(queue, CW_PRODUCING, &patience);
-	return err;
+	if (hold && try_side(queue, CW_PRODUCING) && append(queue, buf, cw_forget, hold, tag))
+		return 0;
+	return push_slowly(queue, buf, hold, tag, timeout_ms);
 }
 
 /* With the consumers' lock. The position moves last, so that a failure can put the item back. */
@@ -297,41 +335,57 @@ static bool unpacks_quickly(const cow_queue *queue, uint64_t position)
 	return context->kind == CW_BUFFER && cw_acquire(&context->count) == 1;
 }
 
-/* Not an errno: unpacking can fail with any of those. */
-#define QUEUE_EMPTY 1
+/* Not errnos: unpacking can fail with any of those. */
+enum {
+	QUEUE_EMPTY = 1,
+	NEEDS_GATE
+};
 
-static inline int try_pop(const cow_queue *queue, cow_buf **out, uint64_t *tag)
+/* With the consumers' lock, which it gives up. */
+static inline int try_pop(const cow_queue *queue, bool gated, cow_buf **out, uint64_t *tag)
 {
-	for (bool gated = false;; gated = true) {
-		struct cw_side *head = lock_side(queue, CW_CONSUMING);
-		bool needs_gate = false;
-		int err = 0;
+	struct cw_side *head = side_of(queue, CW_CONSUMING);
+	int err = NEEDS_GATE;
 
-		if (!published(queue, head->position))
-			err = QUEUE_EMPTY;
-		else if (cw_unlikely(!queued(queue, head->position)))
-			err = cw_object_fail(&queue->object, EUCLEAN,
-					     "damaged: its first item is not its own");
-		else if (cw_likely(gated || unpacks_quickly(queue, head->position)))
-			err = take_item(queue, head, out, tag);
-		else
-			needs_gate = true;
-		unlock_side(queue, CW_CONSUMING);
-		if (cw_likely(!needs_gate))
-			return gated ? cw_end(err) : err;
-		cw_gate_enter();
+	if (!published(queue, head->position))
+		err = QUEUE_EMPTY;
+	else if (cw_unlikely(!queued(queue, head->position)))
+		err = cw_object_fail(&queue->object, EUCLEAN,
+				     "damaged: its first item is not its own");
+	else if (cw_likely(gated || unpacks_quickly(queue, head->position)))
+		err = take_item(queue, head, out, tag);
+	unlock_side(queue, CW_CONSUMING);
+	return err;
+}
+
+/* @err is what the first try gave. */
+static __attribute__((noinline)) int pop_slowly(cow_queue *queue, int err, int timeout_ms,
+						cow_buf **out, uint64_t *tag)
+{
+	struct cw_timeout outer = cw_timeout_begin(timeout_ms);
+
+	while (err > 0) {
+		bool gated = err == NEEDS_GATE;
+
+		if (!gated && !may_pop(queue) && (err = await(queue, CW_CONSUMING, timeout_ms)))
+			break;
+		if (gated)
+			cw_gate_enter();
+		err = lock_side(queue, CW_CONSUMING) ?: try_pop(queue, gated, out, tag);
+		if (gated)
+			cw_gate_exit();
 	}
+	cw_timeout_end(outer);
+	return err;
 }
 
 int cow_queue_pop(cow_queue *queue, int timeout_ms, cow_buf **out, uint64_t *tag)
 {
-	struct patience patience = { timeout_ms };
 	int err = out ? check_role(queue, CW_CONSUMING) : cw_fail(EINVAL, "pop: nowhere to put it");
 
-	while (!err) {
-		if (may_pop(queue) && (err = try_pop(queue, out, tag)) != QUEUE_EMPTY)
-			break;
-		err = await(queue, CW_CONSUMING, &patience);
-	}
-	return err;
+	if (err)
+		return err;
+	err = may_pop(queue) && try_side(queue, CW_CONSUMING) ? try_pop(queue, false, out, tag) :
+								QUEUE_EMPTY;
+	return err > 0 ? pop_slowly(queue, err, timeout_ms, out, tag) : err;
 }

@@ -109,14 +109,15 @@ static int copy(cow_pending *clone, cow_pending *set)
 	if (err)
 		return err;
 	copy_words(clone->object.bytes, &set->object);
-	for (cow_node node = 0; node < set->nodes; node++) {
+	for (cow_node node = 0; node < set->nodes && !err; node++) {
 		const struct cw_place *place = cw_place_of(set, node);
 		size_t offset = (char *)cw_cell_at(place, node) - (char *)set->object.bytes;
 
 		if (place->stretch.kind == CW_NODE_CLAIMABLE)
-			cw_claims_copy(set, node, (void *)((char *)clone->object.bytes + offset));
+			err = cw_claims_copy(set, node,
+					     (void *)((char *)clone->object.bytes + offset));
 	}
-	return cw_nodes_find(clone);
+	return err ? err : cw_nodes_find(clone);
 }
 
 int cow_pending_clone(cow_pending *set, const char *name, cow_pending **out)

@@ -4,6 +4,7 @@
  * would break users' files too: mend the library, and leave region-v1.tar.gz as it is.
  */
 #include <criterion/criterion.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -11,12 +12,17 @@
 #include "buffer/buffer.h"
 #include "compat/sample.h"
 #include "compat/scratch.h"
+#include "region/format.h"
 
 #define NAMES 15
+#ifndef SAMPLE
+#define SAMPLE "region-v1"
+#define MIGRATES 1
+#endif
 
 static cow_region *region;
 
-static void open_copy(void)
+static void unpack(void)
 {
 	const char *srcdir = getenv("srcdir");
 	struct t_path folder = t_scratch("");
@@ -24,11 +30,16 @@ static void open_copy(void)
 
 	IN_CHILD (child) {
 		OK(chdir(srcdir ? srcdir : "."));
-		OK(execlp("tar", "tar", "-xzof", "tests/compat/region-v1.tar.gz", "-C", folder.text,
-			  NULL));
+		OK(execlp("tar", "tar", "-xzof", "tests/compat/" SAMPLE ".tar.gz", "-C",
+			  folder.text, NULL));
 	}
 	t_join(child);
-	OK(cow_region_open(t_scratch("region-v1").text, 0, COW_EXISTING, &region));
+}
+
+static void open_copy(void)
+{
+	unpack();
+	OK(cow_region_open(t_scratch(SAMPLE).text, 0, COW_EXISTING, &region));
 	OK(cow_region_check(region));
 }
 
@@ -286,3 +297,45 @@ Test(kept, dead_member_is_reaped_and_all_memory_comes_back)
 	OK(cow_region_open(cow_region_name(region), 0, COW_EXISTING, &again));
 	t_region_done(again);
 }
+
+#if MIGRATES
+static struct cw_header header_of(int fd)
+{
+	struct cw_header header;
+
+	EQUAL(pread(fd, &header, sizeof(header), 0), sizeof(header));
+	return header;
+}
+
+Test(migration, waits_for_the_members_of_format_1_and_then_keeps_them_out, .timeout = 60)
+{
+	struct flock lock = { .l_type = F_WRLCK, .l_len = 1 };
+	cow_region *seen;
+	int fd;
+
+	unpack();
+	fd = open(t_scratch(SAMPLE).text, O_RDWR);
+	/* The sample's dead member comes back to life. */
+	lock.l_start = header_of(fd).last_member;
+	OK(fcntl(fd, F_OFD_SETLK, &lock));
+	FAILS(cow_region_open(t_scratch(SAMPLE).text, 0, 0, &region), EPROTONOSUPPORT,
+	      "older library");
+	OK(cow_region_open(t_scratch(SAMPLE).text, 0, COW_INSPECT, &seen));
+	EQUAL(t_stat(seen, COW_STAT_NAMES), NAMES);
+	cow_region_close(seen);
+	CHECK(header_of(fd).identity.version == 1 &&
+	      header_of(fd).last_member == (uint64_t)lock.l_start);
+
+	lock.l_type = F_UNLCK;
+	OK(fcntl(fd, F_OFD_SETLK, &lock));
+	OK(cow_region_open(t_scratch(SAMPLE).text, 0, 0, &region));
+	/* Format 1 refuses any later version, and one that has read it already draws this id. */
+	EQUAL(header_of(fd).identity.version, CW_FORMAT_VERSION);
+	lock = (struct flock){ .l_type = F_WRLCK,
+			       .l_start = header_of(fd).last_member + 1,
+			       .l_len = 1 };
+	EQUAL(fcntl(fd, F_OFD_SETLK, &lock), -1);
+	OK(close(fd));
+	finish();
+}
+#endif

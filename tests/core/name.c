@@ -2,10 +2,12 @@
 /* Names, their versions, and creating once. */
 #include <criterion/criterion.h>
 #include <signal.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/time.h>
 #include <unistd.h>
 
+#include "buffer/buffer.h"
 #include "support/support.h"
 
 TestSuite(name, .timeout = 60);
@@ -210,4 +212,33 @@ Test(name, workers_edit_a_published_buffer_for_a_few_pages_each)
 	EQUAL(t_stat(region, COW_STAT_USED), 64 * MIB);
 	OK(cow_unpublish(region, "w"));
 	t_region_done(region);
+}
+
+Test(name, the_table_of_names_shrinks_again)
+{
+	cow_region *own = t_region(64 * MIB);
+	const struct cw_table *table = &own->core.header->tables[CW_BUCKETS];
+	cow_buf *buf = t_buffer(own, 100, 0, 1);
+	uint32_t backed = table->backed;
+	char name[16];
+
+	for (int i = 0; i < 20000; i++) {
+		snprintf(name, sizeof(name), "%d", i);
+		OK(cow_publish(buf, name));
+	}
+	CHECK(table->backed > 8 * backed);
+	for (int i = 0; i < 20000; i++) {
+		snprintf(name, sizeof(name), "%d", i);
+		OK(i % 1000 ? cow_unpublish(own, name) : 0);
+	}
+	CHECK(table->top < 100 && table->backed <= 3 * backed);
+	OK(cow_region_check(own));
+	for (int i = 0; i < 20000; i += 1000) {
+		snprintf(name, sizeof(name), "%d", i);
+		OK(cow_unpublish(own, name));
+	}
+	cow_release(buf);
+	OK(cow_region_trim(own));
+	EQUAL(table->backed, backed);
+	t_region_done(own);
 }

@@ -222,7 +222,7 @@ Test(region, an_inspector_is_no_member_and_works_while_the_lock_is_held)
 	FAILS(cow_alloc(looker, 1, 0, &buf), EROFS, "inspection");
 	FAILS(cow_lookup(looker, "x", &buf), EROFS, "inspection");
 	OK(cow_region_check(looker));
-	cw_lock(&region->core);
+	OK(cw_lock(&region->core, CW_PATIENTLY));
 	EQUAL(t_stat(looker, COW_STAT_MEMBERS), 1);
 	EQUAL(t_stat(looker, COW_STAT_NAMES), 1);
 	EQUAL(t_stat(looker, COW_STAT_USED), 100 * KIB);
@@ -336,7 +336,7 @@ Test(region, a_newer_truncated_or_damaged_region_is_refused_and_left_alone)
 {
 	struct cw_geometry layout = fresh_file();
 
-	overwrite(offsetof(struct cw_identity, version), &(uint32_t){ 2 }, 4);
+	overwrite(offsetof(struct cw_identity, version), &(uint32_t){ CW_FORMAT_VERSION + 1 }, 4);
 	expect_refusal(EPROTONOSUPPORT, "newer");
 	fresh_file();
 	overwrite(offsetof(struct cw_identity, limit), "x", 1);

@@ -259,3 +259,53 @@ static void repair(struct stage *stage)
 }
 
 SCENARIO(repairing, .victim = repair);
+
+static void look_up_first(struct stage *stage)
+{
+	t_lookup(stage->region, "replaced");
+}
+
+static void repair_a_section(struct stage *stage)
+{
+	publish_first(stage);
+	crash_child_at("hold.looked_up", 1, look_up_first, stage);
+	EQUAL(t_stat(stage->region, COW_STAT_REPAIRS), 1);
+}
+
+SCENARIO(repairing_a_section, .victim = repair_a_section);
+
+/* The lock names this very process, which is as stuck as a stopped one. */
+static void do_without_the_lock(struct stage *stage)
+{
+	struct cw_region *r = &stage->region->core;
+	cow_buf *buf = t_buffer(stage->region, 100 * KIB, COW_SHARED, 1);
+
+	OK(cw_lock(r, CW_PATIENTLY));
+	cow_release(buf);
+	buf = t_buffer(stage->region, 100 * KIB, COW_SHARED, 2);
+	cow_release(buf);
+	cw_unlock(r);
+	OK(cow_region_check(stage->region));
+}
+
+SCENARIO(without_the_lock, .victim = do_without_the_lock);
+
+static void make_a_region_of_format_1(struct stage *stage)
+{
+	cow_region *region;
+
+	make_a_file_region(stage);
+	OK(cow_region_open(stage->path, 0, COW_EXISTING, &region));
+	region->core.header->identity.version = 1;
+	cow_region_close(region);
+}
+
+static void migrate(struct stage *stage)
+{
+	cow_region *region;
+
+	OK(cow_region_open(stage->path, 0, COW_EXISTING, &region));
+}
+
+SCENARIO(migrating, .setup = make_a_region_of_format_1, .victim = migrate,
+	 .verify = the_file_region_opens_empty);

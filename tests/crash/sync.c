@@ -241,3 +241,23 @@ static void all_dead_or_restarted(struct stage *stage)
 
 SCENARIO(dead_claims, .setup = leave_dead_claims, .victim = notice_and_restart,
 	 .verify = all_dead_or_restarted);
+
+static void abort_a_stream(struct stage *stage)
+{
+	create_queue(stage);
+	cow_queue_abort(t_queue(stage->region, "queue", 0, COW_PRODUCER));
+}
+
+static void see_the_end(struct stage *stage)
+{
+	FAILS(t_try_pop(t_queue(stage->region, "queue", 0, COW_CONSUMER)), EPIPE, "1 without");
+}
+
+static void the_loss_is_still_reported(struct stage *stage)
+{
+	FAILS(t_try_pop(stage->extra), EPIPE, "1 without");
+	cow_queue_close(stage->extra);
+}
+
+SCENARIO(queue_end, .setup = abort_a_stream, .victim = see_the_end,
+	 .verify = the_loss_is_still_reported);

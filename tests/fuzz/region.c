@@ -45,7 +45,7 @@ static void find_spans(const struct cw_region *r)
 						   sizeof(struct cw_block), sizeof(struct cw_block),
 						   sizeof(uint32_t) };
 
-	add_span(r->header, offsetof(struct cw_header, published) + sizeof(r->header->published));
+	add_span(r->header, offsetof(struct cw_header, large_spares) + 2 * sizeof(uint64_t));
 	for (int id = 0; id < CW_TABLES; id++)
 		add_span(r->window + r->layout.table_offset[id],
 			 MIN(cw_table_top(r, id) + 1,

@@ -53,21 +53,6 @@ static void of_the_file(fuzz_sink *sink, const struct cw_header *header)
 	SEED(FUZZ_TRUNCATE, -EUCLEAN, EDIT(SET_32, header->copied, 100));
 }
 
-static void of_objects(fuzz_sink *sink, uint8_t options)
-{
-	const struct cw_version *version = bytes_of("layered");
-	const struct cw_ring *ring = bytes_of("queue");
-	const struct cw_set *set = bytes_of("counts");
-
-	SEED(options, -EUCLEAN, EDIT(ADD_32, value_of("base")->pages, 1));
-	SEED(options, -EUCLEAN, EDIT(SET_8, value_of("plain")->kind, CW_VERSION));
-	SEED(options, -EUCLEAN, EDIT(SET_32, fuzz_sample()->holds[1].context, 0));
-	SEED(options, -EUCLEAN, EDIT(ADD_32, version->runs[1].chunk_page, 1));
-	SEED(options, -EUCLEAN, EDIT(SET_64, *(uint64_t *)bytes_of("slice"), 1 << 16));
-	SEED(options, -EUCLEAN, EDIT(SET_32, ring->slots[2].hold, 1));
-	SEED(options, -EUCLEAN, EDIT(ADD_32, set->stretches[0].nodes, 1));
-}
-
 /* The hold that a name has on its value. */
 static struct cw_hold *binding_of(const char *name)
 {
@@ -79,6 +64,21 @@ static struct cw_hold *binding_of(const char *name)
 	       r->contexts[cw_owner_value(hold->owner)].kind != CW_NAME)
 		hold++;
 	return hold;
+}
+
+static void of_objects(fuzz_sink *sink, uint8_t options)
+{
+	const struct cw_version *version = bytes_of("layered");
+	const struct cw_ring *ring = bytes_of("queue");
+	const struct cw_set *set = bytes_of("counts");
+
+	SEED(options, -EUCLEAN, EDIT(ADD_32, value_of("base")->pages, 1));
+	SEED(options, -EUCLEAN, EDIT(SET_8, value_of("plain")->kind, CW_VERSION));
+	SEED(options, -EUCLEAN, EDIT(SET_32, binding_of("plain")->context, 0));
+	SEED(options, -EUCLEAN, EDIT(ADD_32, version->runs[1].chunk_page, 1));
+	SEED(options, -EUCLEAN, EDIT(SET_64, *(uint64_t *)bytes_of("slice"), 1 << 16));
+	SEED(options, -EUCLEAN, EDIT(SET_32, ring->slots[2].hold, 1));
+	SEED(options, -EUCLEAN, EDIT(ADD_32, set->stretches[0].nodes, 1));
 }
 
 /* Damage that gets past simpler checks, and can hang a member or leave the region broken. */
@@ -102,6 +102,11 @@ static void findings(fuzz_sink *sink, const struct cw_region *r)
 	     EDIT(SET_32, keeper->link, 0));
 	SEED(0, -EUCLEAN, EDIT(SET_64, r->members[1].id, -2));
 	SEED(0, -EUCLEAN, EDIT(SET_64, r->header->serial, -1));
+	SEED(0, -EUCLEAN, EDIT(SET_64, r->header->free_holds, 1 << 30));
+	SEED(0, -EUCLEAN, EDIT(SET_64, r->header->free_holds, plain - r->holds));
+	SEED(0, 0, EDIT(SET_64, r->members[1].sections, 1), EDIT(SET_64, r->header->free_holds, 1 << 30));
+	SEED(0, 0, EDIT(SET_32, r->header->frozen, 1), EDIT(SET_32, r->contexts[name].children, 0));
+	SEED(0, 0, EDIT(SET_64, r->header->large_spares[0], -1), EDIT(SET_64, r->header->relinks, 1));
 	SEED(0, -EUCLEAN, EDIT(SET_64, r->header->lock, next_member));
 	SEED(0, -EUCLEAN, EDIT(SET_64, ring->sides[CW_PRODUCING].lock, next_member));
 	SEED(0, -EUCLEAN, EDIT(SET_64, ring->sides[CW_CONSUMING].lock, next_member));

@@ -4,9 +4,14 @@
  *
  *   storm [KILLS [SEED]]
  *
+ * It runs in a plain region, and then with each worker in a pid namespace of its own; it exits with
+ * 77 if that is not allowed.
+ *
  * Every page of every buffer vouches for itself, and a buffer's first page for the versions of all
  * the others. A wrong byte, a worker that gets nowhere, a broken invariant or a leak fails the run.
+ * So does a call with a timeout that sleeps 50 ms longer, or that waits for a stopped worker.
  */
+#include <fcntl.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -32,7 +37,9 @@ struct stamp {
 
 static struct board {
 	int steps[WORKERS];
-	int failed;
+	int calls[WORKERS]; /* with a timeout: begun and ended, so odd while it is in one */
+	int stops[WORKERS]; /* likewise */
+	int blamed, failed;
 	uint64_t scope;
 	cow_ticket tickets[TICKETS];
 } * board;
@@ -41,6 +48,7 @@ static cow_region *region;
 static cow_queue *queue;
 static cow_buf *slots[SLOTS];
 static uint64_t state;
+static int me;
 
 static size_t below(size_t limit)
 {
@@ -87,13 +95,66 @@ static void keep(cow_buf *buf)
 	*slot = verified(buf);
 }
 
+/* The time that this thread has neither run nor waited for a processor, since some instant. */
+static int64_t slept_ns(void)
+{
+	int fd = open("/proc/thread-self/schedstat", O_RDONLY);
+	char text[64] = "", *rest;
+	int64_t ran;
+
+	CHECK(read(fd, text, sizeof(text) - 1) > 0);
+	close(fd);
+	ran = strtoll(text, &rest, 10);
+	return cw_os_now_ns() - ran - strtoll(rest, NULL, 10);
+}
+
+struct watch {
+	int timeout_ms, stops;
+	int64_t slept;
+};
+
+static struct watch watch_begin(void)
+{
+	struct watch watch = { below(8) ? 0 : below(4), cw_acquire(&board->stops[me]) };
+	int64_t first = slept_ns(), second = slept_ns();
+
+	/* A turn lost inside one reading shows as sleep in that one alone. */
+	watch.slept = MAX(first, second);
+	t_post(&board->calls[me]);
+	return watch;
+}
+
+/* Gives whether the call succeeded. */
+static bool watch_end(struct watch watch, int err)
+{
+	int64_t first = slept_ns(), second = slept_ns();
+
+	t_post(&board->calls[me]);
+	CHECK(!err || err == -ETIMEDOUT);
+	if (err && t_error_says("pid "))
+		t_post(&board->blamed);
+	if (watch.stops % 2 == 0 && watch.stops == cw_acquire(&board->stops[me]))
+		CHECK(MIN(first, second) - watch.slept <= (int64_t)CW_MS * (watch.timeout_ms + 50));
+	return !err;
+}
+
+/* Make @call, which may use timeout_ms, under the watchdog. */
+#define WATCHED(call)                                     \
+	({                                                \
+		struct watch watch = watch_begin();       \
+		int timeout_ms = watch.timeout_ms;        \
+                                                          \
+		watch_end(watch, call);                   \
+	})
+
 static void allocate(void)
 {
 	size_t size = below(2) ? 64 * (1 + below(300)) : PAGE * (16 + below(below(100) ? 24 : 600));
 	cow_buf *buf;
 	char *data;
 
-	OK(cow_alloc(region, size, COW_ZERO, &buf));
+	if (!WATCHED(cow_alloc_wait(region, size, COW_ZERO, timeout_ms, &buf)))
+		return;
 	data = t_mutable(buf);
 	for (size_t at = 0; at < size; at += PAGE)
 		write_page(data, size, at);
@@ -121,17 +182,40 @@ static void swap_tickets(cow_buf *buf)
 		keep(got);
 }
 
+static int create(cow_region *in, void *offer, cow_buf **out)
+{
+	(void)in;
+	*out = cw_swap((cow_buf **)offer, NULL);
+	return 0;
+}
+
 static void use_names(cow_buf *buf)
 {
 	char name[] = { 'a' + below(4), '\0' };
-	cow_buf *got;
+	cow_buf *got, *offer;
 
-	if (below(2))
+	if (below(2)) {
 		OK(cow_publish(buf, name));
-	else if (!below(8))
+	} else if (!below(8)) {
 		cow_unpublish(region, name);
-	else if (!cow_lookup(region, name, &got))
-		keep(got);
+	} else if (below(4)) {
+		if (WATCHED(cow_lookup_newer(region, name, &(uint64_t){ 0 }, timeout_ms, &got)))
+			keep(got);
+	} else {
+		offer = t_clone(buf);
+		if (WATCHED(cow_lookup_or_create(region, name, create, &offer, timeout_ms, &got)))
+			keep(got);
+		cow_release(offer);
+	}
+}
+
+/* As a tensor it travels in a view. */
+static void describe(cow_buf *buf)
+{
+	struct cow_layout layout;
+
+	OK(cow_layout_init(&layout, COW_UINT8, (int64_t[]){ cow_size(buf) }, 1));
+	OK(cow_tensor_describe(buf, &layout));
 }
 
 static void use_queue(cow_buf **slot)
@@ -140,9 +224,11 @@ static void use_queue(cow_buf **slot)
 	uint64_t tag;
 
 	if (below(2)) {
-		if (!cow_queue_push(queue, *slot, cow_size(*slot), 0))
+		if (!below(3))
+			describe(*slot);
+		if (WATCHED(cow_queue_push(queue, *slot, cow_size(*slot), timeout_ms)))
 			*slot = NULL;
-	} else if (!cow_queue_pop(queue, 0, &got, &tag)) {
+	} else if (WATCHED(cow_queue_pop(queue, timeout_ms, &got, &tag))) {
 		EQUAL(cow_size(got), tag);
 		keep(got);
 	}
@@ -196,6 +282,7 @@ static void report_failure(int signal)
 
 static _Noreturn void work(int index)
 {
+	me = index;
 	signal(SIGABRT, report_failure);
 	signal(SIGSEGV, report_failure);
 	signal(SIGBUS, report_failure);
@@ -244,6 +331,31 @@ static void await_steps(int worker, int steps)
 	} while (cw_load(&board->steps[worker]) < steps);
 }
 
+/* Keep a worker stopped until the others are out of the calls with a timeout that they are in. */
+static void stop_for_a_while(int worker, pid_t pid)
+{
+	uint64_t deadline = cw_os_deadline(60000);
+	int calls[WORKERS];
+
+	__atomic_or_fetch(&board->stops[worker], 1, __ATOMIC_SEQ_CST);
+	OK(kill(pid, SIGSTOP));
+	usleep(below(3000));
+	for (int i = 0; i < WORKERS; i++)
+		calls[i] = cw_acquire(&board->calls[i]);
+	for (int i = 0; i < WORKERS; i++) {
+		while (i != worker && calls[i] % 2 && calls[i] == cw_acquire(&board->calls[i])) {
+			usleep(200);
+			CHECK(cw_os_now_ns() < deadline && !cw_load(&board->failed));
+		}
+	}
+}
+
+static void resume(int worker, pid_t pid)
+{
+	OK(kill(pid, SIGCONT));
+	t_post(&board->stops[worker]);
+}
+
 static void next_scope(void)
 {
 	uint64_t scope;
@@ -263,7 +375,7 @@ static int unpublish(const struct cow_name_info *info, void *unused)
 
 static void storm(const char *path, long kills, bool apart)
 {
-	uint64_t steps = 0, repairs;
+	uint64_t steps = 0, stops = 0, repairs;
 	pid_t pids[WORKERS];
 
 	board = t_shared(sizeof(*board));
@@ -276,12 +388,23 @@ static void storm(const char *path, long kills, bool apart)
 		int i = below(WORKERS), other = below(WORKERS);
 
 		await_steps(i, 1 + below(20));
-		if (!below(16)) {
-			OK(kill(pids[other], SIGSTOP));
-			usleep(below(500));
-			OK(kill(pids[other], SIGCONT));
+		if (!below(4)) {
+			stop_for_a_while(other, pids[other]);
+			resume(other, pids[other]);
+			stops++;
 		}
-		t_kill(pids[i]);
+		/* Some die while another is stopped, which may hold up their repair. */
+		if (i != other && !below(8)) {
+			stop_for_a_while(other, pids[other]);
+			t_kill(pids[i]);
+			board->calls[i] = 0;
+			stop_for_a_while(other, pids[other]);
+			resume(other, pids[other]);
+			stops++;
+		} else {
+			t_kill(pids[i]);
+			board->calls[i] = 0;
+		}
 		EQUAL(board->failed, 0);
 		steps += cw_swap(&board->steps[i], 0);
 		pids[i] = start(i, apart);
@@ -301,9 +424,9 @@ static void storm(const char *path, long kills, bool apart)
 	OK(cow_list(region, unpublish, NULL));
 	repairs = t_stat(region, COW_STAT_REPAIRS);
 	t_region_done(region);
-	printf("%s: %ld kills, %lu operations, %lu repairs\n",
-	       apart ? "separate pid namespaces, file region" : "plain region", kills, steps,
-	       repairs);
+	printf("%s: %ld kills, %lu stops, %lu operations, %d timeouts with a pid, %lu repairs\n",
+	       apart ? "separate pid namespaces, file region" : "plain region", kills, stops, steps,
+	       board->blamed, repairs);
 	fflush(stdout);
 }
 
@@ -331,7 +454,7 @@ int main(int count, char **arguments)
 	storm(NULL, kills, false);
 	if (!can_unshare()) {
 		puts("1 passed, 1 skipped: pid namespaces need CAP_SYS_ADMIN");
-		return 0;
+		return 77;
 	}
 	snprintf(path, sizeof(path), "/dev/shm/cowshm-storm-%d", getpid());
 	storm(path, kills / 4, true);

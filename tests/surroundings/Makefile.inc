@@ -6,6 +6,7 @@ tests_surroundings_surroundings_SOURCES = \
 	tests/surroundings/fixture.c tests/surroundings/fixture.h \
 	tests/surroundings/names.c \
 	tests/surroundings/overlay.c \
-	tests/surroundings/probes.c
+	tests/surroundings/probes.c \
+	tests/surroundings/stopped.c
 tests_surroundings_surroundings_CPPFLAGS = $(test_cppflags)
 tests_surroundings_surroundings_LDADD = $(test_libs)

@@ -19,7 +19,7 @@ static pid_t lose_descriptors_with_a_peer(const char *name, uint64_t *id)
 	IN_CHILD (peer) {
 		closefrom(3);
 		*shared = region->core.seat.id;
-		cw_lock(&region->core);
+		OK(cw_lock(&region->core, CW_PATIENTLY));
 		raise(SIGSTOP);
 	}
 	EQUAL(waitpid(peer, NULL, WUNTRACED), peer);

@@ -309,3 +309,28 @@ Test(stream, random_kills_lose_at_most_the_item_in_a_dead_consumers_hands)
 	CHECK(lost <= consumers_killed);
 	close_consumer();
 }
+
+Test(streams, a_loss_is_reported_to_each_of_its_consumers_and_in_no_later_one, .timeout = 60)
+{
+	cow_region *own = t_region(16 * MIB);
+	cow_queue *quick = t_queue(own, "queue", 4, COW_CONSUMER), *late;
+	cow_queue *slow = t_queue(own, "queue", 4, COW_CONSUMER);
+
+	cow_queue_abort(t_queue(own, "queue", 0, COW_PRODUCER));
+	for (int again = 0; again < 2; again++) {
+		FAILS(t_try_pop(quick), EPIPE, "1 without finishing");
+		EQUAL(t_queue_info(quick).lost, 1);
+	}
+	cow_queue_close(t_queue(own, "queue", 0, COW_PRODUCER));
+	late = t_queue(own, "queue", 0, COW_CONSUMER);
+	FAILS(t_try_pop(quick), EPIPE, "have gone");
+	FAILS(t_try_pop(late), EPIPE, "have gone");
+	FAILS(t_try_pop(slow), EPIPE, "1 without finishing");
+	CHECK(!t_queue_info(quick).lost && !t_queue_info(late).lost && t_queue_info(slow).lost);
+	CHECK(t_queue_info(quick).died == 1 && t_queue_info(quick).finished == 1);
+	cow_queue_close(quick);
+	cow_queue_close(late);
+	cow_queue_close(slow);
+	OK(cow_queue_unlink(own, "queue"));
+	t_region_done(own);
+}

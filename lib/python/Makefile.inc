@@ -38,7 +38,8 @@ python_cowshm__core_abi3_so_SOURCES = \
 	lib/python/pipe.c \
 	lib/python/queue.c \
 	lib/python/ranges.c lib/python/ranges.h \
-	lib/python/region.c
+	lib/python/region.c \
+	lib/python/wait.c
 python_cowshm__core_abi3_so_CPPFLAGS = -I$(srcdir)/include $(PYTHON_CPPFLAGS)
 python_cowshm__core_abi3_so_CFLAGS = $(AM_CFLAGS) -fPIC
 python_cowshm__core_abi3_so_LDADD = -L.libs -lcowshm -lm

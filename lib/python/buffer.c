@@ -87,8 +87,9 @@ static int buffer_get(PyObject *self, Py_buffer *view, int flags)
 	struct buffer *buffer = (struct buffer *)self;
 	cow_buf *buf = cw_handle_of(self);
 	void *data;
-	int err = cow_map(buf, &data);
+	int err;
 
+	WAITING(0, err, cow_map(buf, &data));
 	view->obj = NULL;
 	if (err) {
 		cw_raise(err);
@@ -136,16 +137,19 @@ static PyObject *buffer_address(PyObject *self, PyObject *Py_UNUSED(args))
 static PyObject *buffer_mutable_address(PyObject *self, PyObject *Py_UNUSED(args))
 {
 	void *data;
-	int err = cow_mutable_data(cw_handle_of(self), &data);
+	int err;
 
+	WAITING(0, err, cow_mutable_data(cw_handle_of(self), &data));
 	return err ? cw_raise(err) : PyLong_FromVoidPtr(data);
 }
 
 static PyObject *buffer_clone(PyObject *self, PyObject *Py_UNUSED(args))
 {
 	cow_buf *clone;
+	int err;
 
-	return cw_buffer_new(cow_clone(cw_handle_of(self), &clone), &clone);
+	WAITING(0, err, cow_clone(cw_handle_of(self), &clone));
+	return cw_buffer_new(err, &clone);
 }
 
 /* It gives the handle away, unless a memoryview still shows it. No ndarray may. */
@@ -158,7 +162,7 @@ static PyObject *buffer_give(PyObject *self, PyObject *number)
 
 	if (!cw_to_size(number, &scope))
 		return NULL;
-	err = (shown ? cow_export : cow_give)(cw_handle_of(self), scope, &ticket);
+	WAITING(0, err, (shown ? cow_export : cow_give)(cw_handle_of(self), scope, &ticket));
 	if (err)
 		return cw_raise(err);
 	if (!shown)
@@ -173,7 +177,7 @@ static PyObject *buffer_publish(PyObject *self, PyObject *args)
 
 	if (!PyArg_ParseTuple(args, "s", &name))
 		return NULL;
-	UNLOCKED(err = cow_publish(cw_handle_of(self), name));
+	WAITING(BULK_SIZE, err, cow_publish(cw_handle_of(self), name));
 	return cw_done(err);
 }
 
@@ -196,7 +200,7 @@ static PyObject *buffer_pin(PyObject *self, PyObject *args)
 		return NULL;
 	/* It may wait for work on the GPUs that only another thread can bring to an end. */
 	if (!buffer->pin)
-		UNLOCKED(err = cow_pin_gpu(cw_handle_of(self), device, &pin));
+		WAITING(BULK_SIZE, err, cow_pin_gpu(cw_handle_of(self), device, &pin));
 	if (buffer->pin)
 		unpin(pin); /* another thread may have been quicker */
 	else
@@ -265,7 +269,7 @@ static PyObject *slice_at(PyObject *Py_UNUSED(module), PyObject *args)
 		return NULL;
 	if (!cow_mapped_at(address))
 		Py_RETURN_NONE;
-	BULK(size, err = cow_slice_at(address, size, &buf));
+	WAITING(size, err, cow_slice_at(address, size, &buf));
 	return err == -ENOENT ? Py_NewRef(Py_None) : cw_buffer_new(err, &buf);
 }
 

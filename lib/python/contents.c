@@ -27,8 +27,8 @@ PyObject *cw_region_bundle(PyObject *self, PyObject *args)
 			err = !PyErr_Format(PyExc_TypeError, "item %zd is not a Buffer", i);
 	}
 	if (!err)
-		UNLOCKED(err = cow_bundle_create(cw_handle_of(self), bytes, size, items, count,
-						 &bundle));
+		WAITING(BULK_SIZE, err,
+			cow_bundle_create(cw_handle_of(self), bytes, size, items, count, &bundle));
 	PyMem_Free(items);
 	return cw_buffer_new(err, &bundle);
 }
@@ -82,7 +82,7 @@ PyObject *cw_region_strings(PyObject *self, PyObject *iterable)
 	if (PyErr_Occurred())
 		err = -ECANCELED;
 	if (!err)
-		UNLOCKED(err = cow_strings_pack(builder, cw_handle_of(self), &list));
+		WAITING(BULK_SIZE, err, cow_strings_pack(builder, cw_handle_of(self), &list));
 	cow_strings_close(builder);
 	Py_XDECREF(iterator);
 	return cw_buffer_new(err, &list);
@@ -126,7 +126,7 @@ PyObject *cw_region_load(PyObject *self, PyObject *bytes)
 
 	if (PyBytes_AsStringAndSize(bytes, &path, NULL))
 		return NULL;
-	UNLOCKED(err = cow_file_load(cw_handle_of(self), path, &options, &buf));
+	WAITING(BULK_SIZE, err, cow_file_load(cw_handle_of(self), path, &options, &buf));
 	return cw_buffer_new(err, &buf);
 }
 

@@ -81,8 +81,8 @@ static PyObject *gpu_upload(PyObject *Py_UNUSED(module), PyObject *args)
 	memcpy(layout.strides, from.strides.at, shape.count * sizeof(int64_t));
 	err = cow_tensor_describe(cw_handle_of(buffer), &layout);
 	if (!err)
-		UNLOCKED(err = cow_gpu_upload(&stream, &to.gpu, cw_handle_of(buffer), scale, 0,
-					      NULL));
+		WAITING(BULK_SIZE, err,
+			cow_gpu_upload(&stream, &to.gpu, cw_handle_of(buffer), scale, 0, NULL));
 	return cw_done(err);
 }
 

@@ -1,12 +1,6 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* The module itself, and what its types have in common: errors, waits and conversions. */
+/* The module itself, and what its types have in common: errors and conversions. */
 #include "module.h"
-
-#include <math.h>
-#include <time.h>
-
-/* A signal that falls between two sleeps, or on another thread, is noticed this much later. */
-#define SLICE_MS 50
 
 PyTypeObject *cw_region_type, *cw_buffer_type;
 static PyObject *region_full_error;
@@ -54,38 +48,6 @@ PyObject *cw_raise(int err)
 PyObject *cw_done(int err)
 {
 	return err ? cw_raise(err) : Py_NewRef(Py_None);
-}
-
-static double now_ms(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return now.tv_sec * 1e3 + now.tv_nsec * 1e-6;
-}
-
-int cw_wait(PyObject *seconds, int (*attempt)(void *arg, int timeout_ms), void *arg)
-{
-	double left = seconds == Py_None ? INFINITY : PyFloat_AsDouble(seconds) * 1e3;
-	double deadline = now_ms() + left;
-
-	if (!(left >= 0)) {
-		if (!PyErr_Occurred())
-			PyErr_SetString(PyExc_ValueError, "timeout must be a non-negative number");
-		return -ECANCELED;
-	}
-	for (;;) {
-		int err;
-
-		UNLOCKED(err = attempt(arg, left < SLICE_MS ? (int)ceil(left) : SLICE_MS));
-		if ((err != -ETIMEDOUT && err != -EINTR) || PyErr_Occurred())
-			return err;
-		left = fmax(deadline - now_ms(), 0);
-		if (err == -ETIMEDOUT && left == 0)
-			return err;
-		if (PyErr_CheckSignals())
-			return -ECANCELED;
-	}
 }
 
 PyObject *cw_object_new(PyTypeObject *type, void *handle, void (*close)(void *handle))
@@ -226,6 +188,7 @@ PyMODINIT_FUNC PyInit__core(void)
 	     PyModule_AddFunctions(module, cw_buffer_functions) ||
 	     PyModule_AddFunctions(module, cw_copy_functions) ||
 	     PyModule_AddFunctions(module, cw_gpu_functions) ||
+	     PyModule_AddFunctions(module, cw_wait_functions) ||
 	     PyModule_AddFunctions(module, cw_pipe_functions) || add_error(module) ||
 	     add_dtypes(module) || add_constants(module)))
 		Py_CLEAR(module);

@@ -51,10 +51,6 @@ extern PyTypeObject *cw_region_type, *cw_buffer_type;
 PyObject *cw_raise(int err);
 /* None, or cw_raise(). */
 PyObject *cw_done(int err);
-/*
- * Call @attempt without the GIL until it stops timing out, minding signals. @seconds may be None.
- */
-int cw_wait(PyObject *seconds, int (*attempt)(void *arg, int timeout_ms), void *arg);
 /* An object of @type that takes over @handle, also if this fails. */
 PyObject *cw_object_new(PyTypeObject *type, void *handle, void (*close)(void *handle));
 void cw_object_dealloc(PyObject *self);
@@ -66,6 +62,38 @@ int cw_to_address(PyObject *number, void *out);
 int cw_to_size(PyObject *number, void *out);
 int cw_to_dims(PyObject *tuple, void *out);
 int cw_to_dtype(PyObject *name, void *out);
+
+/* wait.c */
+
+extern PyMethodDef cw_wait_functions[];
+
+/* The attempts at one call. */
+struct attempts {
+	bool locked; /* the next is made with the GIL */
+	int timeout_ms, outer_ms;
+	double began_ms;
+	PyThreadState *saved;
+};
+
+void cw_attempt_begin(struct attempts *attempts);
+/* Whether to try again. *@err becomes -ECANCELED if a signal handler has raised. */
+bool cw_attempt_end(struct attempts *attempts, int *err);
+
+/* Set @err by a call that works on that many bytes, and that another member may hold up. */
+#define WAITING(size, err, call)                                   \
+	do {                                                       \
+		struct attempts attempts = { (size) < BULK_SIZE }; \
+                                                                   \
+		do {                                               \
+			cw_attempt_begin(&attempts);               \
+			(err) = (call);                            \
+		} while (cw_attempt_end(&attempts, &(err)));       \
+	} while (0)
+
+/*
+ * Call @attempt without the GIL until it stops timing out, minding signals. @seconds may be None.
+ */
+int cw_wait(PyObject *seconds, int (*attempt)(void *arg, int timeout_ms), void *arg);
 
 /* region.c */
 

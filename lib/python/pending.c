@@ -38,7 +38,7 @@ static int create(cow_region *region, const char *name, PyObject *nodes, cow_pen
 			err = cow_pending_layout_add(layout, pending, dead, NULL);
 	}
 	if (!err)
-		err = cow_pending_create(region, name, layout, out);
+		WAITING(0, err, cow_pending_create(region, name, layout, out));
 	cow_pending_layout_free(layout);
 	return err;
 }
@@ -54,11 +54,11 @@ static PyObject *pending_new(PyTypeObject *type, PyObject *args, PyObject *Py_UN
 	if (!PyArg_ParseTuple(args, "O!s|O", cw_region_type, &region, &name, &from))
 		return NULL;
 	if (Py_IS_TYPE(from, type))
-		err = cow_pending_clone(cw_handle_of(from), name, &set);
+		WAITING(0, err, cow_pending_clone(cw_handle_of(from), name, &set));
 	else if (PyList_Check(from))
 		err = create(cw_handle_of(region), name, from, &set);
 	else
-		err = cow_pending_open(cw_handle_of(region), name, &set);
+		WAITING(0, err, cow_pending_open(cw_handle_of(region), name, &set));
 	return err ? cw_raise(err) : cw_object_new(type, set, close_handle);
 }
 
@@ -90,15 +90,16 @@ static int parse(PyObject *self, PyObject *args, struct call *call)
 }
 
 /* A method that passes its node, and the arguments given, to the function of the same name. */
-#define COUNTING(name, ...)                                                                 \
-	static PyObject *pending_##name(PyObject *self, PyObject *args)                     \
-	{                                                                                   \
-		struct call call;                                                           \
-                                                                                            \
-		if (!parse(self, args, &call))                                              \
-			return NULL;                                                        \
-		return counts_tuple(cow_pending_##name(call.set, call.node, ##__VA_ARGS__), \
-				    &call.counts);                                          \
+#define COUNTING(name, ...)                                                              \
+	static PyObject *pending_##name(PyObject *self, PyObject *args)                  \
+	{                                                                                \
+		struct call call;                                                        \
+		int err;                                                                 \
+                                                                                         \
+		if (!parse(self, args, &call))                                           \
+			return NULL;                                                     \
+		WAITING(0, err, cow_pending_##name(call.set, call.node, ##__VA_ARGS__)); \
+		return counts_tuple(err, &call.counts);                                  \
 	}
 
 COUNTING(get, &call.counts)
@@ -120,7 +121,7 @@ static PyObject *pending_input(PyObject *self, PyObject *args)
 
 	if (!parse(self, args, &call))
 		return NULL;
-	err = cow_pending_input(call.set, call.node, call.number, &state);
+	WAITING(0, err, cow_pending_input(call.set, call.node, call.number, &state));
 	return err ? cw_raise(err) : PyLong_FromLong(state);
 }
 

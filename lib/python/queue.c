@@ -7,6 +7,11 @@ static void close_handle(void *queue)
 	cow_queue_close(queue);
 }
 
+static void abort_handle(void *queue)
+{
+	cow_queue_abort(queue);
+}
+
 static PyObject *queue_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
 {
 	cow_queue *queue;
@@ -19,7 +24,8 @@ static PyObject *queue_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUS
 	if (!PyArg_ParseTuple(args, "O!sO&I", cw_region_type, &region, &name, cw_to_size, &capacity,
 			      &roles))
 		return NULL;
-	UNLOCKED(err = cow_queue_open(cw_handle_of(region), name, capacity, roles, &queue));
+	WAITING(BULK_SIZE, err,
+		cow_queue_open(cw_handle_of(region), name, capacity, roles, &queue));
 	return err ? cw_raise(err) : cw_object_new(type, queue, close_handle);
 }
 
@@ -69,7 +75,7 @@ static PyObject *queue_stat(PyObject *self, PyObject *Py_UNUSED(args))
 	struct cow_queue_info info;
 	int err;
 
-	UNLOCKED(err = cow_queue_stat(cw_handle_of(self), &info));
+	WAITING(BULK_SIZE, err, cow_queue_stat(cw_handle_of(self), &info));
 	if (err)
 		return cw_raise(err);
 	return Py_BuildValue("{sKsKsKsKsKsKsK}", "capacity", info.capacity, "depth", info.depth,
@@ -77,11 +83,27 @@ static PyObject *queue_stat(PyObject *self, PyObject *Py_UNUSED(args))
 			     info.consumers, "finished", info.finished, "died", info.died);
 }
 
+/* Threads may still be using the handle, so it too is only given up with the object. */
+static PyObject *queue_fail(PyObject *self, PyObject *Py_UNUSED(args))
+{
+	((struct object *)self)->close = abort_handle;
+	Py_RETURN_NONE;
+}
+
+/* Of the last end that pop() has reported. */
+static PyObject *queue_lost(PyObject *self, PyObject *Py_UNUSED(args))
+{
+	struct cow_queue_info info;
+	int err;
+
+	WAITING(0, err, cow_queue_stat(cw_handle_of(self), &info));
+	return err ? cw_raise(err) : PyLong_FromUnsignedLongLong(info.lost);
+}
+
 static PyMethodDef methods[] = {
-	{ "push", queue_push, METH_VARARGS },
-	{ "pop", queue_pop, METH_O },
-	{ "stat", queue_stat, METH_NOARGS },
-	{ NULL },
+	{ "push", queue_push, METH_VARARGS }, { "pop", queue_pop, METH_O },
+	{ "fail", queue_fail, METH_NOARGS },  { "lost", queue_lost, METH_NOARGS },
+	{ "stat", queue_stat, METH_NOARGS },  { NULL },
 };
 
 static PyType_Slot slots[] = {

@@ -17,7 +17,7 @@ static PyObject *region_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNU
 
 	if (!PyArg_ParseTuple(args, "yO&I", &name, cw_to_size, &limit, &flags))
 		return NULL;
-	UNLOCKED(err = cow_region_open(name, limit, flags, &region));
+	WAITING(BULK_SIZE, err, cow_region_open(name, limit, flags, &region));
 	return err ? cw_raise(err) : cw_object_new(type, region, close_handle);
 }
 
@@ -60,7 +60,7 @@ static PyObject *run_unlocked(PyObject *self, int (*call)(cow_region *region))
 {
 	int err;
 
-	UNLOCKED(err = call(cw_handle_of(self)));
+	WAITING(BULK_SIZE, err, call(cw_handle_of(self)));
 	return cw_done(err);
 }
 
@@ -98,7 +98,7 @@ static PyObject *region_alloc(PyObject *self, PyObject *args)
 	if (!PyArg_ParseTuple(args, "O&I|O&O&", cw_to_size, &size, &flags, cw_to_address, &from,
 			      cw_to_size, &total))
 		return NULL;
-	BULK(size, err = allocate(cw_handle_of(self), size, flags, from, total, &buf));
+	WAITING(size, err, allocate(cw_handle_of(self), size, flags, from, total, &buf));
 	return cw_buffer_new(err, &buf);
 }
 
@@ -108,36 +108,42 @@ static PyObject *region_redeem(PyObject *self, PyObject *bytes)
 	Py_ssize_t size;
 	cow_buf *buf;
 	char *data;
+	int err;
 
 	if (PyBytes_AsStringAndSize(bytes, &data, &size))
 		return NULL;
 	if (size != sizeof(ticket))
 		return PyErr_Format(PyExc_ValueError, "%zd bytes are not a ticket", size);
 	memcpy(&ticket, data, sizeof(ticket));
-	return cw_buffer_new(cow_import(cw_handle_of(self), &ticket, &buf), &buf);
+	WAITING(0, err, cow_import(cw_handle_of(self), &ticket, &buf));
+	return cw_buffer_new(err, &buf);
 }
 
 static PyObject *region_open_scope(PyObject *self, PyObject *Py_UNUSED(args))
 {
 	uint64_t scope;
-	int err = cow_scope_open(cw_handle_of(self), &scope);
+	int err;
 
+	WAITING(0, err, cow_scope_open(cw_handle_of(self), &scope));
 	return err ? cw_raise(err) : PyLong_FromUnsignedLongLong(scope);
 }
 
 static PyObject *region_close_scope(PyObject *self, PyObject *number)
 {
 	size_t scope;
+	int err;
 
-	return cw_to_size(number, &scope) ? cw_done(cow_scope_close(cw_handle_of(self), scope)) :
-					    NULL;
+	if (!cw_to_size(number, &scope))
+		return NULL;
+	WAITING(0, err, cow_scope_close(cw_handle_of(self), scope));
+	return cw_done(err);
 }
 
 struct lookup {
 	cow_region *region;
 	const char *name;
 	uint64_t version;
-	PyObject *create;
+	PyObject *create, *made; /* kept, should publishing it have to be tried again */
 	cow_buf *buf;
 };
 
@@ -163,14 +169,15 @@ static PyObject *region_lookup(PyObject *self, PyObject *args)
 static int call_create(cow_region *Py_UNUSED(region), void *arg, cow_buf **out)
 {
 	PyGILState_STATE state = PyGILState_Ensure();
-	PyObject *made = PyObject_CallNoArgs(arg);
+	struct lookup *job = arg;
 	int err = -ECANCELED;
 
-	if (made && Py_IS_TYPE(made, cw_buffer_type))
-		err = cow_clone(cw_handle_of(made), out);
-	else if (made)
+	if (!job->made)
+		job->made = PyObject_CallNoArgs(job->create);
+	if (job->made && Py_IS_TYPE(job->made, cw_buffer_type))
+		WAITING(0, err, cow_clone(cw_handle_of(job->made), out));
+	else if (job->made)
 		PyErr_SetString(PyExc_TypeError, "the callback must return a Buffer");
-	Py_XDECREF(made);
 	PyGILState_Release(state);
 	return err;
 }
@@ -179,7 +186,7 @@ static int try_create(void *arg, int timeout_ms)
 {
 	struct lookup *job = arg;
 
-	return cow_lookup_or_create(job->region, job->name, call_create, job->create, timeout_ms,
+	return cow_lookup_or_create(job->region, job->name, call_create, job, timeout_ms,
 				    &job->buf);
 }
 
@@ -187,10 +194,13 @@ static PyObject *region_lookup_or_create(PyObject *self, PyObject *args)
 {
 	struct lookup job = { cw_handle_of(self) };
 	PyObject *seconds;
+	int err;
 
 	if (!PyArg_ParseTuple(args, "sOO", &job.name, &job.create, &seconds))
 		return NULL;
-	return cw_buffer_new(cw_wait(seconds, try_create, &job), &job.buf);
+	err = cw_wait(seconds, try_create, &job);
+	Py_XDECREF(job.made);
+	return cw_buffer_new(err, &job.buf);
 }
 
 static PyObject *region_unpublish(PyObject *self, PyObject *args)
@@ -200,7 +210,7 @@ static PyObject *region_unpublish(PyObject *self, PyObject *args)
 
 	if (!PyArg_ParseTuple(args, "s", &name))
 		return NULL;
-	UNLOCKED(err = cow_unpublish(cw_handle_of(self), name));
+	WAITING(BULK_SIZE, err, cow_unpublish(cw_handle_of(self), name));
 	return cw_done(err);
 }
 

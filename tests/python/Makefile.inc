@@ -13,6 +13,7 @@ EXTRA_DIST += \
 	tests/python/test_py_packaging.py \
 	tests/python/test_py_scenarios.py \
 	tests/python/test_py_stored.py \
+	tests/python/test_py_stopped.py \
 	tests/python/test_py_sync.py \
 	tests/python/test_py_torch.py \
 	tests/python/test_py_views.py

@@ -9,7 +9,7 @@ import threading
 
 import numpy as np
 import pytest
-from processes import METHODS, MIB, die, isolated, joined, started
+from processes import METHODS, MIB, die, isolated, joined, start_python, started
 
 import cowshm
 from cowshm import InputState, Node, NodeState
@@ -40,6 +40,63 @@ def test_a_queue_is_bounded_and_times_out_like_the_standard_one():
     queue.close()
     with pytest.raises(ValueError, match="closed"):
         queue.put(1)
+
+
+def raise_inside_with(queue):
+    with queue.producer() as output:
+        output.put(1)
+        raise RuntimeError("expected")
+
+
+def raise_without_with(queue):
+    output = queue.producer()
+    output.put(1)
+    raise RuntimeError("expected")
+
+
+def exit_with_an_error(queue):
+    with queue.producer() as output:
+        output.put(1)
+        raise SystemExit(1)
+
+
+def abort(queue):
+    output = queue.producer()
+    output.put(1)
+    output.abort()
+
+
+def be_killed(queue):
+    with queue.producer() as output:
+        output.put(1)
+        die()
+
+
+def return_without_closing(queue):
+    queue.producer().put(2)
+
+
+@pytest.mark.parametrize(
+    "fail", [raise_inside_with, raise_without_with, exit_with_an_error, abort, be_killed]
+)
+def test_a_failed_producer_is_reported_at_the_end_of_its_stream_alone(region, fail):
+    queue = cowshm.Queue(role="consumer", region=region)
+    started(fail, queue).join()
+    assert queue.get() == 1
+    for _ in range(2):
+        with pytest.raises(cowshm.ProducerDiedError):
+            list(queue)
+    joined(started(return_without_closing, queue))
+    assert list(queue) == [2]
+    assert list(queue.consumer()) == []
+
+
+def test_a_script_that_raises_with_a_producer_open_has_failed(region):
+    queue = cowshm.Queue("queue", role="consumer", region=region)
+    code = "import sys, cowshm; q = cowshm.Queue('queue', role='producer', region=sys.argv[1]); 1/0"
+    start_python(code, region.name).communicate()
+    with pytest.raises(cowshm.ProducerDiedError):
+        list(queue)
 
 
 def test_bad_queues_are_refused(region):

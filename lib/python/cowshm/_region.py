@@ -6,8 +6,12 @@ it in COWSHM_REGION, where the others find it. That is the default for every cal
 name attach() in this module, so it must stay.
 """
 
+import contextlib
 import operator
 import os
+import threading
+import time
+from collections.abc import Iterator
 from typing import Any, Self, TypeAlias
 
 from . import _core
@@ -172,3 +176,15 @@ def stats(region: RegionLike = None) -> dict[str, int]:
     """The figures of a region, by default the job's."""
     handle = resolve(region, create=False)
     return {name: handle.stat(which) for which, name in enumerate(_STATS)}
+
+
+@contextlib.contextmanager
+def tidying() -> Iterator[None]:
+    """Around a clean-up that nobody asked for, which is left undone if a member is in the way."""
+    patience = 1.0 if threading.main_thread().is_alive() else 0.0
+    outer = _core.set_deadline(time.monotonic() + patience)
+    try:
+        with contextlib.suppress(TimeoutError):
+            yield
+    finally:
+        _core.set_deadline(outer)

@@ -1,12 +1,16 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
-"""Queues and pending counts."""
+"""Queues and pending counts: objects that live in a region, and that processes open by name."""
 
+import atexit
 import contextlib
 import enum
+import opcode
 import operator
 import os
 import queue
+import sys
 import threading
+import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar
@@ -14,7 +18,7 @@ from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar
 from . import _core
 from ._arrays import Framework, check_framework
 from ._pack import from_buffer, to_buffer
-from ._region import RegionLike, fresh_name, reach, resolve
+from ._region import RegionLike, fresh_name, reach, resolve, tidying
 
 H = TypeVar("H")
 
@@ -33,6 +37,11 @@ def _unlink(region: _core.Region, name: str) -> None:
         region.unpublish(name)
 
 
+def _forget(region: _core.Region, name: str) -> None:
+    with tidying():
+        _unlink(region, name)
+
+
 class _Named(Generic[H]):
     """Something that other processes open by name. A forked child opens it anew at first use."""
 
@@ -42,7 +51,7 @@ class _Named(Generic[H]):
         self._handle: H | None = handle
         self._closed = False
         # An anonymous one goes with this object, unless another process may have learnt of it.
-        self._cleanup = weakref.finalize(self, _unlink, region, name) if anonymous else None
+        self._cleanup = weakref.finalize(self, _forget, region, name) if anonymous else None
         self._own_name = anonymous
         with _live_lock:
             _live.add(self)
@@ -104,7 +113,26 @@ os.register_at_fork(
 
 
 class ProducerDiedError(EOFError):
-    """A queue has ended, and one of its producers went without closing it."""
+    """A queue has ended, and one of its producers died, raised or aborted."""
+
+
+def _dropped_by_failure() -> bool:
+    """In a __del__: whether an exception has ended the function that had the object.
+
+    Its variables then last as long as the traceback, which goes with the end of the except clause.
+    """
+    caller = sys._getframe(1).f_back
+    return (
+        caller is not None and caller.f_code.co_code[caller.f_lasti] == opcode.opmap["POP_EXCEPT"]
+    )
+
+
+@atexit.register
+def _fail_with_the_script() -> None:
+    if hasattr(sys, "last_value") and not hasattr(sys, "ps1"):
+        for named in list(_live):
+            if isinstance(named, Queue):
+                named._fail()
 
 
 class Queue(_Named[_core.Queue]):
@@ -151,8 +179,19 @@ class Queue(_Named[_core.Queue]):
 
     def put(self, obj: object, block: bool = True, timeout: float | None = None) -> None:
         """Append a snapshot of `obj`, taken before this returns. Raises queue.Full in the end."""
+        timeout = timeout if block else 0
         try:
-            self._open().push(to_buffer(obj, self._region), timeout if block else 0)
+            if timeout is None or not timeout >= 0:
+                self._open().push(to_buffer(obj, self._region), timeout)
+                return
+            # Packing allocates, which a stopped member can hold up.
+            deadline = time.monotonic() + timeout
+            outer = _core.set_deadline(deadline)
+            try:
+                handle, buffer = self._open(), to_buffer(obj, self._region)
+            finally:
+                _core.set_deadline(outer)
+            handle.push(buffer, max(deadline - time.monotonic(), 0))
         except TimeoutError as error:
             raise queue.Full(error.strerror) from None
 
@@ -164,9 +203,29 @@ class Queue(_Named[_core.Queue]):
         except TimeoutError as error:
             raise queue.Empty(error.strerror) from None
         except BrokenPipeError as error:
-            ended = ProducerDiedError if handle.stat()["died"] else EOFError
+            ended = ProducerDiedError if handle.lost() else EOFError
             raise ended(error.strerror) from None
         return from_buffer(buffer, self._framework)
+
+    def _fail(self) -> None:
+        handle = getattr(self, "_handle", None)  # __init__ may have raised
+        if handle is not None:
+            handle.fail()
+
+    def abort(self) -> None:
+        """close(), for a producer that has failed: its consumers get ProducerDiedError."""
+        self._fail()
+        self.close()
+
+    def __exit__(self, *exception: object) -> None:
+        error = exception[1] if exception else None
+        if error is not None and not (isinstance(error, SystemExit) and not error.code):
+            self._fail()
+        super().__exit__()
+
+    def __del__(self) -> None:
+        if _dropped_by_failure():
+            self._fail()
 
     def put_nowait(self, obj: object) -> None:
         self.put(obj, False)

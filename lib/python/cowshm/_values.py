@@ -157,7 +157,9 @@ def lookup(
     handle = resolve(region, create=timeout != 0)
     try:
         buffer, _ = handle.lookup(name, 0, timeout)
-    except TimeoutError:
+    except TimeoutError as error:
+        if "waiting for" not in str(error):  # another member was in the way: the name may exist
+            raise
         raise KeyError(f"region {handle.name!r} has no name {name!r}") from None
     return from_buffer(buffer, framework)
 

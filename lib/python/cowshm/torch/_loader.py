@@ -21,7 +21,7 @@ from .. import _core, _gpu
 from .._arrays import is_plain
 from .._multiprocessing import Call, Sender
 from .._pack import BASE_MAX, LAZY_MIN, Block
-from .._region import job, reach
+from .._region import job, reach, tidying
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -102,7 +102,8 @@ class _Iterator(_MultiProcessingDataLoaderIter):
         finally:
             scope = vars(self).pop("_scope", None)
             if scope is not None and self._owner == os.getpid():
-                self._region.close_scope(scope)
+                with tidying():
+                    self._region.close_scope(scope)
 
 
 class DataLoader(torch.utils.data.DataLoader[T_co]):

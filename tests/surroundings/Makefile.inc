@@ -10,3 +10,11 @@ tests_surroundings_surroundings_SOURCES = \
 	tests/surroundings/stopped.c
 tests_surroundings_surroundings_CPPFLAGS = $(test_cppflags)
 tests_surroundings_surroundings_LDADD = $(test_libs)
+
+EXTRA_PROGRAMS += tests/bench/neighbours
+tests_bench_neighbours_SOURCES = tests/bench/neighbours.c
+tests_bench_neighbours_LDADD = libcowshm.la
+
+benchmarks += bench-neighbours
+bench-neighbours: tests/bench/neighbours
+	tests/bench/neighbours

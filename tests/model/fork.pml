@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /*
- * fork (lib/buffer/fork.c) over region.pml. One thread of the parent forks, which may fail, while a
- * second writes to the only handle, releases it, or moves its hold to a queue, whose consumer then
+ * fork (lib/buffer/fork.c) over lockfree.pml. One thread of the parent forks, which may fail, while
+ * a second writes to the only handle, releases it, or moves its hold to a queue, whose consumer
  * writes. A third member reaps. The child's bytes never change, whoever dies, and nothing leaks.
  */
 #define MEMBERS 4
 #define DEATHS 2
-#include "region.pml"
+#include "lockfree.pml"
 
 #define CHILD_TAKES_ITS_HOLD (bug == 5) /* after the fork, instead of the parent before it */
 #define MOVES_BEFORE_FORGETTING (bug == 6) /* the hold is the queue's while the handle exists */
@@ -32,27 +32,23 @@ ALWAYS(child_has_bytes, !CHILD_READS || kind[THE_BUFFER] == BUFFER)
 
 proctype forker()
 {
-	byte me = PARENT, turn;
+	byte me = PARENT;
+	bit inside;
 	REGION_LOCALS;
 
 	AWAIT(!shard_locked, shard_locked = 1; lazy = 1; inherited = has_handle; anchored = 1);
-	/* cw_member_join(), and then the holds: two turns of the lock. */
-	for (turn : 0 .. 1) {
-		enter();
-		if
-		:: !turn -> STEP(seated[HEIR] = 1)
-		:: turn && inherited && !CHILD_TAKES_ITS_HOLD -> hold_add(THE_BUFFER, MEMBER(HEIR))
-		:: else
-		fi;
-		STEP(lock = 0; h = 0)
-	};
+	STEP(seated[HEIR] = 1);
 	if
-	:: STEP(forked = 1)
-	:: skip
+	:: inherited && !CHILD_TAKES_ITS_HOLD -> hold_share(THE_BUFFER, MEMBER(HEIR))
+	:: else
+	fi;
+	if
+	:: STEP(forked = 1; h = 0)
+	:: h = 0
 	fi;
 	STEP(anchored = 0; shard_locked = 0);
 died:
-	atomic { running--; FORGET_LOCALS }
+	atomic { running--; inside = 0; FORGET_LOCALS }
 }
 
 proctype user(byte me)

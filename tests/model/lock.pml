@@ -2,7 +2,7 @@
 /*
  * The lock of lib/region/lock.c. Living members exclude each other, the one after a dead owner is
  * told so, and nobody waits for ever. While nobody has died, no wake is lost: only then does the
- * model let a sleeper's timer run out.
+ * model let a sleeper's timer run out. One member has a timeout, which may pass at any moment.
  */
 #define MEMBERS 4
 #define DEATHS 2
@@ -11,6 +11,7 @@
 #define TAKEOVER_BY_STORE (bug == 1) /* the takeover does not check that the word is unchanged */
 #define FORGETS_SLEEPERS (bug == 2) /* a woken waiter takes the lock without the sleepers' bit */
 #define WAKES_FIRST (bug == 3) /* the owner wakes a sleeper before it clears the word */
+#define GIVES_UP_WHEN_WOKEN (bug == 4) /* before it has set the sleepers' bit again */
 
 #define SOMEBODY_DIED (!alive[1] || !alive[2] || !alive[3])
 
@@ -38,7 +39,7 @@ inline wake_one()
 	}
 }
 
-proctype member(byte me, rounds)
+proctype member(byte me, rounds; bit timed)
 {
 	byte seen;
 	bit orphaned;
@@ -61,9 +62,22 @@ proctype member(byte me, rounds)
 				     :: else
 				     fi)
 			:: else ->
-				STEP(if :: word == seen -> word = seen | 1 :: else fi);
-				STEP(asleep[me] = word == (seen | 1));
-				AWAIT(!asleep[me] || SOMEBODY_DIED, asleep[me] = 0)
+				STEP(if
+				     :: word == seen || seen & 1 -> word = word | (word == seen)
+				     :: else -> seen = 0
+				     fi);
+				if
+				:: seen && timed -> goto died
+				:: seen ->
+					STEP(asleep[me] = word == (seen | 1));
+					AWAIT(!asleep[me] || timed || SOMEBODY_DIED,
+					      asleep[me] = 0);
+					if
+					:: timed && GIVES_UP_WHEN_WOKEN -> goto died
+					:: skip
+					fi
+				:: else
+				fi
 			fi;
 			atomic { seen = 0; orphaned = 0 }
 		od;
@@ -83,5 +97,5 @@ died:
 
 init
 {
-	atomic { begin(); run member(1, 2); run member(2, 2); run member(3, 1) }
+	atomic { begin(); run member(1, 2, false); run member(2, 2, false); run member(3, 1, true) }
 }

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /*
  * A context that holds another, over region.pml: a name is replaced and removed (lib/region/name.c)
- * while a second member looks it up, and either may die or reap. A published name always holds one
- * living buffer, a reader's buffer stays, and nothing leaks.
+ * while a second member looks it up under the lock, and either may die or reap. A published name
+ * always holds one living buffer, a reader's buffer stays, and nothing leaks.
  *
  * Also planted: ENDS_BEFORE_ITS_HOLDS
  */
@@ -47,16 +47,17 @@ proctype member(byte me)
 	   };
 	   enter();
 	   if
-	   :: call == ALLOCATE && FREE_CONTEXT && FREE_HOLD ->
+	   :: atomic { call == ALLOCATE && FREE_CONTEXT && FREE_HOLD -> TAKE_HOLD };
 		context_create(BUFFER, MEMBER(me));
 		atomic { mine = h; h = 0 }
 	   :: call == PUBLISH && PUBLISHED ->
-		STEP(c = target[VALUE_HOLD]; count[target[mine]]++;
+		STEP(c = target[VALUE_HOLD];
+		     count[target[mine]] = (count[target[mine]] | NAMED) + 1;
 		     count[c] = count[c] - UNCOUNTS_BEFORE_RETARGETING);
 		STEP(target[VALUE_HOLD] = target[mine];
 		     count[c] = count[c] + UNCOUNTS_BEFORE_RETARGETING);
-		STEP(COUNT_DOWN(c); c = 0)
-	   :: call == LOOK_UP && PUBLISHED && FREE_HOLD ->
+		count_down()
+	   :: atomic { call == LOOK_UP && PUBLISHED && FREE_HOLD -> TAKE_HOLD };
 		hold_add(target[VALUE_HOLD], MEMBER(me));
 		atomic { mine = h; h = 0 }
 	   :: call == RELEASE -> atomic { h = mine; mine = 0 }
@@ -83,6 +84,7 @@ init
 		seated[1] = 1; seated[2] = 1; running = 2;
 		GIVEN(KEEPER, THE_NAME, NAME, LASTING);
 		GIVEN(VALUE_HOLD, 2, BUFFER, CHILD(THE_NAME));
+		count[2] = count[2] | NAMED;
 		run checker(); run name_has_value(); run survivor();
 		run member(1); run member(2)
 	}

@@ -2,8 +2,9 @@
 /*
  * One block of memory, as in lib/region/alloc.c and reclaim.c. Members allocate it, pin it,
  * register it with a device, release it, purge it, empty the trash and reap. Backing and punching
- * run outside the lock. A block that a living member has registered is never punched, a buffer
- * always has its memory, and in the end all is given back.
+ * run outside the lock, and the extent is left behind if that cannot be had again. A block that a
+ * living member has registered is never punched, a buffer always has its memory, and in the end all
+ * is given back.
  *
  * A context and its one hold are a single owner here: see region.pml for the steps between.
  */
@@ -17,6 +18,7 @@
 #define REPAIR_FORGETS_PINS (bug == 4)
 
 #define TRASH 9 /* an extent that nobody holds */
+#define LEFT_BEHIND 10
 #define OTHER (3 - me)
 
 #define ALLOCATE 1
@@ -28,7 +30,7 @@
 
 byte lock;
 /* Truth. */
-byte extent; /* its holder, TRASH, or 0 if the block is free */
+byte extent; /* its holder, TRASH, LEFT_BEHIND, or 0 if the block is free */
 bit holey, backed, pin[MEMBERS + 1];
 /* Derived. */
 byte pins;
@@ -50,6 +52,19 @@ inline enter()
 		STEP(pins = 0; orphaned = 0);
 		STEP(pins = (REPAIR_FORGETS_PINS -> 0 : pin[1] + pin[2]))
 	:: else
+	fi;
+	if
+	:: extent == LEFT_BEHIND -> STEP(DROP_EXTENT)
+	:: else
+	fi
+}
+
+/* With the extent held. The member's timeout may run out instead. */
+inline enter_again()
+{
+	if
+	:: enter()
+	:: me != SURVIVOR -> STEP(extent = (extent == me -> LEFT_BEHIND : extent)); goto gave_up
 	fi
 }
 
@@ -69,7 +84,7 @@ inline dispose()
 	:: backed && !pins ->
 		STEP(lock = 0; extent = (LETS_GO_BEFORE_PUNCHING -> TRASH : extent));
 		STEP(memory = 0);
-		enter();
+		enter_again();
 		STEP(backed = 0)
 	:: else
 	fi;
@@ -106,7 +121,7 @@ proctype member(byte me)
 		STEP(backed = 1);
 		STEP(lock = 0; holey = !SETTLES_BEFORE_BACKING);
 		STEP(memory = 1);
-		enter();
+		enter_again();
 		STEP(holey = 0; has_buffer[me] = 1)
 	   :: call == RELEASE -> STEP(DROP_EXTENT)
 	   :: call == PIN -> STEP(pin[me] = 1); STEP(pins++)
@@ -117,7 +132,9 @@ proctype member(byte me)
 	   :: call == REAP -> evict(OTHER)
 	   :: else
 	   fi;
-	   STEP(lock = 0; call = 0)
+	   UNLOCK(lock);
+gave_up:
+	   call = 0
 	od;
 died:
 	atomic { alive[me] = 0; running--; call = 0; orphaned = 0 }
@@ -139,6 +156,7 @@ proctype survivor()
 			extent = me; holey = 1; dispose()
 		:: else
 		fi;
+gave_up:
 died:
 		assert(!extent && !pins && !backed && !memory)
 	}

@@ -3,7 +3,9 @@
  * Contexts, holds, counts, repair and reaping, store by store as in lib/region/hold.c, repair.c and
  * member.c. The models that include it say which of its bugs they plant.
  *
- * The lists that are derived (free entries, children) are sets here, and bytes are left out.
+ * The lists that are derived (free entries, children) are sets here, and bytes are left out. The
+ * steps of a lock-free section are in lockfree.pml. A model without it makes and drops all holds
+ * under the lock.
  */
 #include "common.pml"
 
@@ -11,6 +13,15 @@
 #define TALLIES_IN_PLACE (bug == 2) /* repair lets counts pass through 0 */
 #define ENDS_BEFORE_ITS_HOLDS (bug == 3) /* a context is freed before the holds that it owns */
 #define UNSEATS_FIRST (bug == 4) /* a dead member's entry goes before its holds */
+#define EVICTS_BY_STORE (bug == 10) /* though another member may have taken the hold over */
+#define EVICTS_UNREPAIRED (bug == 11) /* a member that died in a section */
+#define REPAIRS_BESIDE_SECTIONS (bug == 12)
+
+/* For a model's own state: when a context has lost its last hold, and at the end of a repair. */
+#ifndef ON_DOOM
+#define ON_DOOM(context) skip
+#define ON_REPAIR skip
+#endif
 
 #define CONTEXTS 3
 #define HOLDS 4
@@ -22,6 +33,10 @@
 #define BUFFER 1
 #define SCOPE 2
 #define NAME 3
+#define VIEW 4
+
+#define NAMED 128
+#define COUNT(c) (count[c] & ~NAMED)
 
 /* Owners. */
 #define MEMBER(id) (8 + (id))
@@ -29,13 +44,15 @@
 #define CHILD(context) (24 + (context))
 #define TICKET(serial) (32 + (serial))
 #define LASTING 40 /* the region's, or a queue's */
+#define DROPPED(id) (48 + (id))
 #define TAG(h) (owner[h] & ~7)
 #define VALUE(h) (owner[h] & 7)
 
 /* Truth. */
 byte kind[CONTEXTS + 1];
 byte owner[HOLDS + 1], target[HOLDS + 1], link[HOLDS + 1];
-bit seated[MEMBERS + 1];
+bit seated[MEMBERS + 1], frozen;
+byte sections[MEMBERS + 1];
 /* Derived. */
 byte count[CONTEXTS + 1];
 bit context_taken[CONTEXTS + 1], hold_taken[HOLDS + 1];
@@ -45,7 +62,9 @@ byte lock;
 #define HOLDS_ON(h, c) (owner[h] && target[h] == (c))
 #define HELD(c) (HOLDS_ON(1, c) + HOLDS_ON(2, c) + HOLDS_ON(3, c) + HOLDS_ON(4, c))
 #define OF_CONTEXT(h, c) (owner[h] == CHILD(c) || (TAG(h) == TICKET(0) && link[h] == (c)))
-#define OF_MEMBER(h, id) (owner[h] == MEMBER(id) || owner[h] == SPARE(id))
+#define OF_MEMBER(h, id) (owner[h] == MEMBER(id) || owner[h] == SPARE(id) || \
+	owner[h] == DROPPED(id))
+#define OF_NAME(h, c) (TAG(h) == CHILD(0) && kind[VALUE(h)] == NAME && target[h] == (c))
 #define FIRST_HOLD(is, x) (is(4, x) -> 4 : (is(3, x) -> 3 : (is(2, x) -> 2 : (is(1, x) -> 1 : 0))))
 #define FREE_HOLD (!hold_taken[1] -> 1 : (!hold_taken[2] -> 2 : (!hold_taken[3] -> 3 : \
 	(!hold_taken[4] -> 4 : 0))))
@@ -53,53 +72,78 @@ byte lock;
 	(!context_taken[3] -> 3 : 0)))
 
 /* At every instruction. */
-#define OWNER_EXISTS(h) (TAG(h) == MEMBER(0) || TAG(h) == SPARE(0) -> seated[VALUE(h)] : \
+#define OWNER_EXISTS(h) (OF_MEMBER(h, VALUE(h)) -> seated[VALUE(h)] : \
 	(TAG(h) == CHILD(0) -> kind[VALUE(h)] != FREE : \
 	(TAG(h) == TICKET(0) && link[h] -> kind[link[h]] == SCOPE : true)))
 #define HOLD_SOUND(h) (!owner[h] || (kind[target[h]] != FREE && OWNER_EXISTS(h)))
-#define COUNT_NOT_LOW(c) (count[c] >= HELD(c))
-/* Whenever the lock is free. */
+#define COUNT_NOT_LOW(c) (COUNT(c) >= HELD(c))
+/* Whenever nothing is under way. */
+#define UNDER_WAY (lock || frozen || sections[1] || sections[2])
 #define HOLD_LISTED(h) (hold_taken[h] == (owner[h] != 0))
-#define CONTEXT_EXACT(c) (count[c] == HELD(c) && (kind[c] != FREE) == (count[c] != 0) && \
+#define CONTEXT_EXACT(c) (COUNT(c) == HELD(c) && (kind[c] != FREE) == (count[c] != 0) && \
 	context_taken[c] == (kind[c] != FREE))
 
 ALWAYS(checker, ALL_HOLDS(HOLD_SOUND) && ALL_CONTEXTS(COUNT_NOT_LOW) &&
-	(lock || (ALL_HOLDS(HOLD_LISTED) && ALL_CONTEXTS(CONTEXT_EXACT))))
+	(UNDER_WAY || (ALL_HOLDS(HOLD_LISTED) && ALL_CONTEXTS(CONTEXT_EXACT))))
 
 /* The locals that the inlines need. @doomed has a bit for each context left without holds. */
-#define REGION_LOCALS byte h, c, doomed; bit orphaned
-#define FORGET_LOCALS h = 0; c = 0; doomed = 0; orphaned = 0
+#define REGION_LOCALS byte h, c, doomed, ending, outer
+#define FORGET_LOCALS h = 0; c = 0; doomed = 0; ending = 0; outer = 0
 
-/* The new hold is left in h. */
+/* A free entry is left in h, or 0 if there is none. */
+#define TAKE_HOLD h = FREE_HOLD; hold_taken[h] = h != 0
+
+inline hold_record(context, who)
+{
+	STEP(target[h] = context; link[h] = 0);
+	STEP(owner[h] = who)
+}
+
+/* In the entry h. */
 inline hold_add(context, who)
 {
-	STEP(h = FREE_HOLD; assert(h); hold_taken[h] = 1);
-	STEP(count[context] = count[context] + !RECORDS_BEFORE_COUNTING);
-	STEP(target[h] = context; link[h] = 0);
-	STEP(owner[h] = who);
+	STEP(assert(h); count[context] = count[context] + !RECORDS_BEFORE_COUNTING);
+	hold_record(context, who);
 	if
 	:: RECORDS_BEFORE_COUNTING -> count[context]++
 	:: else
 	fi
 }
 
-/* Its first hold is left in h. */
+/* With its first hold in the entry h. */
 inline context_create(what, who)
 {
-	STEP(c = FREE_CONTEXT; assert(c); context_taken[c] = 1; count[c] = 0);
+	STEP(c = FREE_CONTEXT; assert(c && h); context_taken[c] = 1; count[c] = 1);
 	STEP(kind[c] = what);
-	hold_add(c, who);
+	hold_record(c, who);
 	c = 0
 }
 
-#define COUNT_DOWN(context) count[context]--; doomed = doomed | !count[context] << (context)
+/* Of c. A count of just 1 is not decremented but overwritten, since nobody can add to it. */
+inline count_down()
+{
+	STEP(if
+	     :: count[c] != 1 -> count[c]--; c = (COUNT(c) -> 0 : c)
+	     :: else
+	     fi);
+	if
+	:: c -> STEP(count[c] = 0; doomed = doomed | 1 << c; ON_DOOM(c); c = 0)
+	:: else
+	fi
+}
+
+/* Of h, which has no owner any more. */
+inline finish_erasing()
+{
+	STEP(c = target[h]; hold_taken[h] = 0; target[h] = 0; link[h] = 0; h = 0);
+	count_down()
+}
 
 /* Of h. */
 inline erase()
 {
 	STEP(owner[h] = 0);
-	STEP(hold_taken[h] = 0; link[h] = 0);
-	STEP(COUNT_DOWN(target[h]); target[h] = 0; h = 0)
+	finish_erasing()
 }
 
 inline destroy_all()
@@ -107,21 +151,32 @@ inline destroy_all()
 	do
 	:: !doomed -> break
 	:: else ->
-		STEP(c = (doomed & 2 -> 1 : (doomed & 4 -> 2 : 3));
-		     doomed = doomed & ~(1 << c);
-		     kind[c] = (ENDS_BEFORE_ITS_HOLDS -> FREE : kind[c]));
+		STEP(ending = (doomed & 2 -> 1 : (doomed & 4 -> 2 : 3));
+		     doomed = doomed & ~(1 << ending);
+		     kind[ending] = (ENDS_BEFORE_ITS_HOLDS -> FREE : kind[ending]));
 		do
-		:: atomic { ANY_HOLD(OF_CONTEXT, c) -> h = FIRST_HOLD(OF_CONTEXT, c) }; erase()
+		:: atomic { ANY_HOLD(OF_CONTEXT, ending) -> h = FIRST_HOLD(OF_CONTEXT, ending) };
+			erase()
 		:: else -> break
 		od;
-		STEP(kind[c] = FREE);
-		STEP(context_taken[c] = 0; c = 0)
+		STEP(kind[ending] = FREE);
+		STEP(context_taken[ending] = 0; ending = 0)
 	od
 }
 
-/* The tally is one step, because nothing makes or ends a hold without the lock. */
+/* cw_sections_close(). It lets go of the lock between its tries, which changes nothing. */
+inline await_section(id)
+{
+	AWAIT(!sections[id] || !alive[id] || REPAIRS_BESIDE_SECTIONS,
+	      sections[id] = sections[id] * alive[id])
+}
+
+/* A tally is one step, because nothing makes or ends a hold while the region is frozen. */
 inline repair()
 {
+	atomic { outer = h; h = 0 };
+	await_section(1);
+	await_section(2);
 	do
 	:: c == CONTEXTS -> break
 	:: else ->
@@ -129,22 +184,34 @@ inline repair()
 		:: TALLIES_IN_PLACE -> count[c + 1] = 0
 		:: else
 		fi;
-		STEP(c++; count[c] = HELD(c))
+		STEP(c++; count[c] = HELD(c) | ANY_HOLD(OF_NAME, c) * NAMED)
 	od;
 	STEP(for (scan : 1 .. HOLDS) { hold_taken[scan] = owner[scan] != 0 };
 	     for (scan : 1 .. CONTEXTS) {
 		context_taken[scan] = kind[scan] != FREE;
 		doomed = doomed | (kind[scan] != FREE && !count[scan]) << scan
 	     };
-	     c = 0; orphaned = 0);
-	destroy_all()
+	     c = 0; ON_REPAIR);
+	destroy_all();
+	STEP(frozen = 0; h = outer; outer = 0)
 }
 
+/* Sections never look at the lock, so taking it over and freezing can be one step. */
 inline enter()
 {
-	LOCK(lock, orphaned);
+	AWAIT(!lock || !alive[lock], frozen = frozen || lock; lock = me);
 	if
-	:: orphaned -> repair()
+	:: frozen -> repair()
+	:: else
+	fi
+}
+
+/* Locked: cw_hold_seize() of h, if @still. */
+inline seize(still)
+{
+	STEP(if :: h && (still) -> owner[h] = 0 :: else -> h = 0 fi);
+	if
+	:: h -> finish_erasing(); destroy_all()
 	:: else
 	fi
 }
@@ -152,21 +219,24 @@ inline enter()
 /* Locked: drop all that the member @id holds, and its seat. */
 inline evict(id)
 {
+	if
+	:: sections[id] && !EVICTS_UNREPAIRED -> STEP(frozen = 1); repair()
+	:: else
+	fi;
 	do
 	:: atomic { ANY_HOLD(OF_MEMBER, id) -> h = FIRST_HOLD(OF_MEMBER, id) };
 		if
 		:: UNSEATS_FIRST -> seated[id] = 0
 		:: else
 		fi;
-		erase();
-		destroy_all()
+		seize(OF_MEMBER(h, id) || EVICTS_BY_STORE)
 	:: else -> break
 	od;
 	STEP(seated[id] = 0)
 }
 
-/* What cw_handle_sole() and worth_keeping() rely on. */
-#define SOLE(hold) (count[target[hold]] == 1)
+/* What cw_handle_sole() relies on. */
+#define SOLE(hold) (COUNT(target[hold]) == 1)
 
 #define OUTLIVES(h, unused) (owner[h] && TAG(h) != CHILD(0))
 #define GONE(c) (kind[c] == FREE)

@@ -60,17 +60,13 @@ proctype member(byte me)
 	   };
 	   enter();
 	   if
-	   :: call == ALLOCATE && FREE_CONTEXT && FREE_HOLD ->
+	   :: atomic { call == ALLOCATE && FREE_CONTEXT && FREE_HOLD -> TAKE_HOLD };
 		context_create(BUFFER, MEMBER(me));
 		atomic { mine[me] = h; h = 0 }
 	   :: call == RELEASE -> atomic { h = mine[me]; mine[me] = 0 }
 	   :: call == STEAL ->
-		STEP(h = FIRST_HOLD(IS_SPARE, 0); seen = owner[h]);
-		STEP(if
-		     :: h && (owner[h] == seen || STEALS_BY_STORE) -> owner[h] = 0
-		     :: else -> h = 0
-		     fi;
-		     seen = 0)
+		STEP(h = FIRST_HOLD(IS_SPARE, 0));
+		seize(owner[h] == SPARE(OTHER) || STEALS_BY_STORE)
 	   :: call == REAP -> evict(OTHER)
 	   :: else
 	   fi;

@@ -50,7 +50,9 @@ proctype member(byte me, mine)
 	:: atomic { mine && SOLE(mine) -> assert(HELD(target[mine]) == 1) }
 	:: enter();
 		if
-		:: me == 1 && !parcel && mine && serial < TICKETS && FREE_HOLD ->
+		:: atomic {
+			me == 1 && !parcel && mine && serial < TICKETS && FREE_HOLD -> TAKE_HOLD
+		   };
 			hold_add(target[mine], MEMBER(me));
 			atomic { parcel = h; h = 0 }
 		:: atomic {

@@ -10,11 +10,12 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 PTRACE_DETACH, PTRACE_SEIZE, PTRACE_INTERRUPT = 17, 0x4206, 0x4207
 WAIT_FOR_THREADS = 0x40000000
-# Nearly all of its time is spent inside the lock, and on a thread that is not the first.
+# Nearly all of its time is spent inside the lock.
 BUSY = "while True: call('region_check', region)"
 
 
@@ -81,7 +82,10 @@ def stalled(tool, region, stop=by_signal):
     while True:
         with ExitStack() as stack:
             stack.enter_context(stop(member.pid))
-            if tool.json("stat", region)["processes"][0]["has_lock"]:
+            if any(
+                row["has_lock"] and row["pid"] == member.pid
+                for row in tool.json("stat", region)["processes"]
+            ):
                 yield member
                 return
         time.sleep(0.01)
@@ -162,3 +166,40 @@ def test_reports_change_nothing(tool):
         assert lock_checks(tool, tool.region)[0]["lock"]["pid"] == member.pid
         assert (os.pread(file.fileno(), 1 << 20, 0), os.stat(tool.region).st_blocks) == before
         assert f"{member.pid} (" in tool("gc", tool.region, status=1)
+
+
+@pytest.mark.parametrize("kind", ["name", "region"])
+def test_commands_that_need_the_lock_give_up_and_name_the_process(tool, kind):
+    region = getattr(tool, kind)
+    np.save("a.npy", np.arange(9))
+    commands = ["put", "a.npy"], ["rm", "x"], ["gc"], ["check", "--lock"]
+    with stalled(tool, region) as member:
+        started = [
+            tool.start(verb, region, *rest, stderr=subprocess.PIPE) for verb, *rest in commands
+        ]
+        for process in started:
+            assert f" {member.pid} (".encode() in process.communicate(timeout=20)[1]
+            assert process.returncode == 1
+        assert tool("ls", region, "-q") == "x\n"
+        tool("rm", region)
+
+
+@pytest.mark.parametrize("kind", ["name", "region"])
+def test_commands_that_join_only_to_read_go_on(tool, kind):
+    region = getattr(tool, kind)
+    with stalled(tool, region):
+        tool("get", region, "x", "-o", "x.npy")
+        assert np.load("x.npy").tolist() == [0] * 9
+        tool("diff", f"{region}:x", "x.npy")
+        tool("run", "--region", region, "true")
+
+
+def test_a_holder_outlasts_the_stall_and_can_be_ended_during_it(tool):
+    np.save("a.npy", np.arange(9))
+    holder = tool.start("put", tool.name, "a.npy", "--hold")
+    holder.stdout.readline()
+    with stalled(tool, tool.name):
+        with pytest.raises(subprocess.TimeoutExpired):
+            holder.wait(1.5)
+        holder.terminate()
+        assert holder.wait(20) == 0

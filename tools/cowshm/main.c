@@ -12,6 +12,9 @@
 
 #include "command.h"
 
+/* Members keep the lock for microseconds. One that has had it this long is stopped, or stuck. */
+#define TIMEOUT_MS 1000
+
 /* In the order of --help. */
 /* clang-format off */
 static const struct command *const commands[] = {
@@ -134,6 +137,7 @@ int main(int argc, char **argv)
 
 	/* Names are UTF-8 whatever the locale, and numbers always have a point. */
 	setlocale(LC_CTYPE, "C.UTF-8");
+	cow_set_timeout(TIMEOUT_MS);
 	status = dispatch(argc - 1, argv + 1);
 	if (fflush(stdout) || ferror(stdout)) {
 		complain("cannot write to standard output");

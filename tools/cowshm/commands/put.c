@@ -90,6 +90,14 @@ static bool is_alone(cow_region *region)
 	return region_figure(region, COW_STAT_MEMBERS) == 1;
 }
 
+/* False also if a stopped member keeps the names from being counted. */
+static bool has_no_names(cow_region *region)
+{
+	uint64_t names;
+
+	return !cow_region_stat(region, COW_STAT_NAMES, &names) && !names;
+}
+
 static struct text describe(const cow_buf *buf)
 {
 	size_t count = cow_checkpoint_count(buf);
@@ -159,8 +167,7 @@ static void hold(const struct put *put)
 			 * because the cowshm rm that removed it is a member for a moment.
 			 */
 			times_not_alone = is_alone(put->region) ? 0 : times_not_alone + 1;
-			if (times_not_alone > 3 || is_file_region(put) ||
-			    !region_figure(put->region, COW_STAT_NAMES))
+			if (times_not_alone > 3 || is_file_region(put) || has_no_names(put->region))
 				return;
 		}
 		poll(NULL, 0, HOLD_POLL_MS);
@@ -180,8 +187,7 @@ static int put_file(struct put *put)
 	 */
 	if (is_alone(put->region)) {
 		cow_region_trim(put->region);
-		if (status && put->created && !region_figure(put->region, COW_STAT_NAMES) &&
-		    !is_removed(put->region))
+		if (status && put->created && has_no_names(put->region) && !is_removed(put->region))
 			cow_region_remove(put->region_name);
 	}
 	if (!status && put->hold)

@@ -96,7 +96,8 @@ def run(region, tmp_path):
 def test_every_command_that_takes_a_region_is_tried():
     commands = re.findall(r"^  (\w+)  ", cowshm("--help").stdout, re.MULTILINE)
     taking = {name for name in commands if "REGION" in cowshm(name, "--help").stdout}
-    assert taking == {line.split()[0] for line in COMMANDS}
+    # doctor only asks who has the region's lock.
+    assert taking - {"doctor"} == {line.split()[0] for line in COMMANDS}
 
 
 @pytest.mark.parametrize("line", COMMANDS)

@@ -113,14 +113,17 @@ void s_holder_end(struct holder holder)
 	t_join(holder.pid);
 }
 
-unsigned s_trample(const char *name)
+void s_trample(const char *name, unsigned members)
 {
 	cow_region *region = s_open(name, COW_EXISTING);
-	unsigned members, count = 0;
+	unsigned count = 0;
 	cow_buf *bufs[32];
 
+	/* On an overlay, the kernel lets go of an ended member's lock a moment later. */
+	for (int tries = 0; t_stat(region, COW_STAT_MEMBERS) > members && tries < 10000; tries++)
+		usleep(1000);
 	OK(cow_region_trim(region));
-	members = t_stat(region, COW_STAT_MEMBERS);
+	EQUAL(t_stat(region, COW_STAT_MEMBERS), members);
 	while (!cow_alloc(region, 2 * MIB, 0, &bufs[count]))
 		memset(t_mutable(bufs[count++]), 'B', 2 * MIB);
 	CHECK(count >= 4);
@@ -128,7 +131,6 @@ unsigned s_trample(const char *name)
 		cow_release(bufs[--count]);
 	OK(cow_region_check(region));
 	cow_region_close(region);
-	return members;
 }
 
 void s_fake(int call, int argument, uint32_t value, int code)

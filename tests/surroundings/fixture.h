@@ -46,8 +46,8 @@ struct holder {
 struct holder s_holder(const char *name, void (*then)(void));
 /* Have it check its bytes and exit, without closing anything. */
 void s_holder_end(struct holder holder);
-/* Join, reap, and overwrite all the memory that can be had. Gives how many members there were. */
-unsigned s_trample(const char *name);
+/* Join, reap, and overwrite all the memory that can be had, as one of so many @members. */
+void s_trample(const char *name, unsigned members);
 
 /* Have a system call give -@code, or for 0 do nothing and succeed, if an argument has @value. */
 void s_fake(int call, int argument, uint32_t value, int code);

@@ -75,7 +75,7 @@ CASE(overlay, a_member_keeps_its_buffer_and_its_name_until_it_dies)
 		cow_region *region;
 
 		CHECK(s_marked(name));
-		EQUAL(s_trample(name), 2);
+		s_trample(name, 2);
 		s_holder_end(holder);
 		holder = s_holder(name, NULL);
 		region = s_open(name, COW_EXISTING);
@@ -97,7 +97,7 @@ CASE(overlay, a_member_without_descriptors_is_alive_to_another_container)
 	holder = s_holder("merged/region", close_all);
 	APART () {
 		enter_container();
-		EQUAL(s_trample("merged/region"), 2);
+		s_trample("merged/region", 2);
 	}
 	s_holder_end(holder);
 	holder = s_holder("plain", close_all);
@@ -130,7 +130,7 @@ CASE(overlay, a_forked_child_outlives_its_parent_as_a_member)
 
 		t_join(holder.pid);
 		CHECK(s_marked(name));
-		EQUAL(s_trample(name), 2);
+		s_trample(name, 2);
 		t_post(holder.step);
 		t_await(holder.step, 3);
 	}
@@ -176,7 +176,7 @@ CASE(overlay, a_route_that_does_not_share_the_members_locks_is_refused)
 		}
 		s_holder_end(holder);
 		CHECK(s_marked(pairs[i][1]));
-		EQUAL(s_trample(pairs[i][1]), 1);
+		s_trample(pairs[i][1], 1);
 	}
 }
 
@@ -251,7 +251,7 @@ CASE(overlay, a_restarted_container_s_workers_open_its_region_at_once)
 	}
 	for (size_t i = 0; i < CW_COUNT(pids); i++)
 		t_join(pids[i]);
-	EQUAL(s_trample("merged/region"), 1);
+	s_trample("merged/region", 1);
 }
 
 static void copy_up_under_an_inspector(void)
@@ -271,7 +271,7 @@ static void copy_up_under_an_inspector(void)
 	EQUAL(t_stat(looker, COW_STAT_NAMES), 2);
 	EQUAL(t_stat(looker, COW_STAT_MEMBERS), 1);
 	OK(cow_region_check(looker));
-	EQUAL(s_trample("merged/region"), 2);
+	s_trample("merged/region", 2);
 	CHECK(t_holds(t_lookup(s_open("merged/region", 0), "stored"), 3));
 	s_holder_end(holder);
 	CHECK(!s_marked("lower/region"));
@@ -296,6 +296,8 @@ static void pass_for_old(void)
 	struct cw_region *r = &cw_regions()->core;
 
 	cw_os_anchor_drop(&r->seat.anchor);
+	while (cw_os_locked(r->fd, r->seat.id, 1))
+		usleep(1000);
 	lose_the_witness();
 	r->header->route = r->header->file = r->header->proofs = 0;
 }
@@ -342,10 +344,10 @@ CASE(overlay, a_child_whose_lock_is_lost_is_dead_only_once_its_pid_is_gone)
 	OK(prctl(PR_SET_CHILD_SUBREAPER, 1));
 	holder = s_holder("merged/region", fork_in_a_sandbox);
 	t_join(holder.pid);
-	EQUAL(s_trample("merged/region"), 2);
+	s_trample("merged/region", 2);
 	t_post(holder.step);
 	CHECK(wait(&status) > 0 && !status);
-	EQUAL(s_trample("merged/region"), 1);
+	s_trample("merged/region", 1);
 
 	holder = s_holder("plain", fork_in_a_sandbox);
 	t_join(holder.pid);

@@ -74,7 +74,7 @@ CASE(probes, a_container_with_a_boot_id_of_its_own_shares_a_region)
 	APART () {
 		s_own_mounts();
 		OK(mount("/proc/version", "/proc/sys/kernel/random/boot_id", "", MS_BIND, NULL));
-		EQUAL(s_trample("./region"), 2);
+		s_trample("./region", 2);
 	}
 	s_holder_end(holder);
 }
@@ -152,7 +152,7 @@ CASE(probes, a_copy_in_a_folder_that_takes_no_scratch_file_works)
 		t_drop_capabilities();
 		CHECK(s_open("shut/copy", 0)->core.cannot_punch);
 		CHECK(s_marked("shut/copy"));
-		EQUAL(s_trample("shut/copy"), 1);
+		s_trample("shut/copy", 1);
 	}
 	OK(chmod("shut", 0700));
 }
@@ -187,7 +187,7 @@ CASE(probes, regions_and_plain_names_work_on_fuse)
 		struct holder holder = s_holder(names[i], NULL);
 
 		CHECK(s_marked(names[i]));
-		EQUAL(s_trample(names[i]), 2);
+		s_trample(names[i], 2);
 		s_holder_end(holder);
 	}
 	expect_zeros_after_reuse("fuse/other");

@@ -6,19 +6,19 @@ core_sources += \
 	lib/buffer/attach.c \
 	lib/buffer/buffer.h \
 	lib/buffer/cede.c \
-	lib/buffer/cell.c \
+	lib/buffer/slot.c \
 	lib/buffer/compact.c \
 	lib/buffer/fork.c \
-	lib/buffer/gate.c \
+	lib/buffer/forklock.c \
 	lib/buffer/handle.c \
 	lib/buffer/inspect.c \
-	lib/buffer/lineage.c \
-	lib/buffer/local.c \
+	lib/buffer/history.c \
+	lib/buffer/proxy.c \
 	lib/buffer/mapping.c \
 	lib/buffer/mapping.h \
-	lib/buffer/note.c \
-	lib/buffer/note.h \
-	lib/buffer/parcel.c \
+	lib/buffer/description.c \
+	lib/buffer/description.h \
+	lib/buffer/pack.c \
 	lib/buffer/peek.c \
 	lib/buffer/platform.c \
 	lib/buffer/share.c \

@@ -147,14 +147,15 @@ int cow_base_at(const void *address, size_t size, const void **base, size_t *bas
 	*base = NULL;
 	*base_size = size;
 	mapping = buf->mapping;
-	cw_gate_enter();
+	cw_fork_block();
 	pthread_mutex_lock(&mapping->lock);
-	if (mapping->state == CW_THROUGH || (mapping->state == CW_OVER && !mapping->ceded)) {
-		const struct cw_local *local = buf->local;
+	if (mapping->state == CW_MAPPED_SHARED ||
+	    (mapping->state == CW_MAPPED_PRIVATE && !mapping->ceded)) {
+		const struct cw_proxy *proxy = buf->proxy;
 		const struct cw_context *context =
-			&cw_region_of(buf)->core.contexts[local->sort == CW_LAYERED ?
-								  local->layers->version->base :
-								  local->context];
+			&cw_region_of(buf)->core.contexts[proxy->sort == CW_LAYERED ?
+								  proxy->layers->version->base :
+								  proxy->context];
 
 		*base = context;
 		*base_size = context->size;

@@ -23,11 +23,11 @@ cow_buf *cw_handle_for(struct cw_shard *shard, uint32_t hold)
 {
 	struct cw_region *r = &shard->region->core;
 	const struct cw_context *context = cw_held(r, hold);
-	struct cw_local *local = &cw_cell_take(shard)->local;
-	cow_buf *buf = &cw_cell_take(shard)->handle;
+	struct cw_proxy *proxy = &cw_slot_take(shard)->proxy;
+	cow_buf *buf = &cw_slot_take(shard)->handle;
 
-	*local = (struct cw_local){
-		.type = CW_CELL_LOCAL,
+	*proxy = (struct cw_proxy){
+		.type = CW_SLOT_PROXY,
 		.refs = 1,
 		.hold = hold,
 		.context = r->holds[hold].context,
@@ -35,10 +35,10 @@ cow_buf *cw_handle_for(struct cw_shard *shard, uint32_t hold)
 		.size = context->size,
 	};
 	*buf = (cow_buf){
-		.type = CW_CELL_HANDLE,
+		.type = CW_SLOT_HANDLE,
 		.flags = cw_flags_of(context),
-		.local = local,
-		.size = local->size,
+		.proxy = proxy,
+		.size = proxy->size,
 	};
 	return buf;
 }
@@ -179,12 +179,12 @@ int cw_hold_allocate(cow_region *region, size_t size, unsigned flags, uint32_t *
 	return err;
 }
 
-int cw_local_allocate(cow_region *region, size_t size, unsigned flags, struct cw_local **out)
+int cw_proxy_allocate(cow_region *region, size_t size, unsigned flags, struct cw_proxy **out)
 {
 	uint32_t hold;
 	int err = cw_hold_allocate(region, size, flags, &hold);
 
-	if (!err && (err = cw_local_adopt(region, hold, out)))
+	if (!err && (err = cw_proxy_adopt(region, hold, out)))
 		cw_drop(&region->core, hold);
 	return err;
 }
@@ -200,7 +200,7 @@ static __attribute__((noinline)) int alloc_slowly(cow_region *region, size_t siz
 	err = cw_begin(region);
 	if (err)
 		return err;
-	err = cw_local_allocate(region, size, flags, &piece.local);
+	err = cw_proxy_allocate(region, size, flags, &piece.proxy);
 	if (!err)
 		err = cw_handle_new(region, piece, NULL, out);
 	if (!err)
@@ -215,20 +215,20 @@ int cow_alloc(cow_region *region, size_t size, unsigned flags, cow_buf **out)
 	uint64_t now_ms;
 	uint32_t hold;
 
-	if (cw_unlikely(!region || !out || flags & ~COW_ZERO || !region->core.seat.entry))
+	if (cw_unlikely(!region || !out || flags & ~COW_ZERO || !region->core.self.entry))
 		return alloc_slowly(region, size, flags, out);
 	now_ms = cw_os_wall_ms();
 	if (cw_tick_due(&region->core, now_ms))
 		return alloc_slowly(region, size, flags, out);
 	shard = cw_my_shard(region);
 	cw_spin_lock(&shard->lock);
-	if (!cw_cells_need(shard) && (hold = take_spare(shard, size, now_ms)))
+	if (!cw_slots_need(shard) && (hold = take_spare(shard, size, now_ms)))
 		buf = cw_handle_for(shard, hold);
 	cw_spin_unlock(&shard->lock);
 	if (cw_unlikely(!buf))
 		return alloc_slowly(region, size, flags, out);
 	if (flags & COW_ZERO)
-		memset(buf->local->data, 0, size);
+		memset(buf->proxy->data, 0, size);
 	*out = buf;
 	return 0;
 }

@@ -26,8 +26,8 @@ static void unpin_idle(cow_region *region, bool detaching)
 static void detach(cow_region *region)
 {
 	unpin_idle(region, true);
-	if (region->core.seat.id)
-		cw_member_leave(&region->core, &region->core.seat);
+	if (region->core.self.id)
+		cw_member_leave(&region->core, &region->core.self);
 	if (region->listed)
 		cw_os_unmap(region->listed, listed_size(region));
 	for (int shard = 0; shard < CW_SHARDS; shard++)
@@ -48,8 +48,8 @@ static int join(cow_region *region)
 	err = cw_os_map(-1, 0, listed_size(region), CW_MAP_ANONYMOUS, &listed);
 	if (err)
 		return cw_region_failed(r, err);
-	region->listed = (struct cw_local **)listed;
-	err = cw_member_join(r, &r->seat);
+	region->listed = (struct cw_proxy **)listed;
+	err = cw_member_join(r, &r->self);
 	/* The check has passed over what the last members left half changed, so repair that now. */
 	if (!err && idle)
 		cw_repair_if_needed(r);
@@ -103,7 +103,7 @@ static int attach(const char *name, int fd, size_t limit, unsigned flags, cow_re
 		return err;
 	fresh = (cow_region *)memory;
 	flags &= ~COW_HIGH_FD;
-	cw_gate_enter();
+	cw_fork_block();
 	err = fd < 0 ? cw_region_open(&fresh->core, name, limit, flags) :
 		       cw_region_open_fd(&fresh->core, fd, flags);
 	if (err)
@@ -134,10 +134,10 @@ void cow_region_close(cow_region *region)
 {
 	if (!region)
 		return;
-	cw_gate_enter();
+	cw_fork_block();
 	if (!cw_sub(&region->opens, 1))
-		cw_gate_defer_collect();
-	cw_gate_exit();
+		cw_defer_collect();
+	cw_fork_unblock();
 }
 
 /* All shards at once: a handle can be cloned from one into another. */
@@ -201,8 +201,8 @@ static int rejoin(cow_region *region)
 			err = cw_region_failed(r, err);
 		region->lost = err;
 	}
-	if (!err && !r->seat.entry)
-		err = cw_member_join(r, &r->seat);
+	if (!err && !r->self.entry)
+		err = cw_member_join(r, &r->self);
 	pthread_mutex_unlock(&list_lock);
 	return err;
 }
@@ -216,8 +216,8 @@ int cw_begin(cow_region *region)
 	if (cw_unlikely(region->core.inspecting))
 		return cw_fail(EROFS, "region '%s': it is open only for inspection",
 			       region->core.name);
-	cw_gate_enter();
-	if (cw_likely(cw_load(&region->core.seat.entry)))
+	cw_fork_block();
+	if (cw_likely(cw_load(&region->core.self.entry)))
 		return 0;
 	err = rejoin(region);
 	return err ? cw_end(err) : 0;
@@ -229,7 +229,7 @@ int cw_begin_looking(cow_region *region)
 
 	if (!region || !region->core.inspecting)
 		return cw_begin(region);
-	cw_gate_enter();
+	cw_fork_block();
 	fd = region->core.stacked ? cw_region_follow(&region->core) : 0;
 	return fd < 0 ? cw_end(cw_region_failed(&region->core, fd)) : 0;
 }
@@ -238,9 +238,9 @@ int cw_sleep(cow_region *region, struct cw_event *event, uint32_t armed)
 {
 	uint64_t deadline = cw_timeout_deadline();
 
-	cw_gate_enter();
+	cw_fork_block();
 	cw_tick(&region->core);
-	cw_gate_exit();
+	cw_fork_unblock();
 	return cw_event_sleep(event, armed, deadline);
 }
 
@@ -263,11 +263,11 @@ int cow_region_move_fd(cow_region *region)
 	if (!region)
 		return cw_fail(EINVAL, "no region was given");
 	/* Others use the number that they were given until they leave the gate. */
-	cw_gate_shut();
+	cw_threads_block();
 	fd = cw_region_fd(&region->core);
 	if (fd >= 0 && (fd = cw_os_renumber(fd)) >= 0)
 		cw_store(&region->core.fd, fd);
-	cw_gate_reopen(false);
+	cw_threads_unblock(false);
 	return fd;
 }
 

@@ -20,17 +20,17 @@ static int cede(cow_buf *buf)
 	struct cw_mapping *mapping = buf->mapping;
 	int err = 0;
 
-	if (mapping->state == CW_THROUGH)
+	if (mapping->state == CW_MAPPED_SHARED)
 		err = cw_mapping_privatize(buf);
 	if (err)
 		return err;
-	cw_lineage_destroy(mapping->lineage);
-	mapping->lineage = NULL;
-	mapping->ceded = mapping->hollow = true;
+	cw_history_destroy(mapping->history);
+	mapping->history = NULL;
+	mapping->ceded = mapping->punched = true;
 	return 0;
 }
 
-/* Enter the gate and lock the mapping, unless @buf cannot be ceded. */
+/* Block fork and lock the mapping, unless @buf cannot be ceded. */
 static int begin(cow_buf *buf, const char *operation)
 {
 	int err = cw_handle_check(buf, buf, operation);
@@ -40,10 +40,10 @@ static int begin(cow_buf *buf, const char *operation)
 	if (!buf->mapping)
 		return cw_fail(EINVAL, "%s: the buffer is not mapped", operation);
 	if (buf->flags & COW_SHARED ||
-	    (buf->mapping->state == CW_IN_PLACE && buf->local->sort != CW_FOREIGN))
+	    (buf->mapping->state == CW_IN_PLACE && buf->proxy->sort != CW_FOREIGN))
 		return cw_fail(ENOTSUP, "%s: the buffer is mapped at its shared address",
 			       operation);
-	cw_gate_enter();
+	cw_fork_block();
 	pthread_mutex_lock(&buf->mapping->lock);
 	return 0;
 }
@@ -118,8 +118,8 @@ static int discard(cow_buf *buf, size_t offset, size_t size)
 		return -ENOMEM;
 	page = (mapping->data + offset - mapping->start) / CW_PAGE;
 	zero_pages(mapping, page, page + size / CW_PAGE);
-	if (mapping->state == CW_OVER)
-		cw_mapping_hollow(buf, mapping->replaced);
+	if (mapping->state == CW_MAPPED_PRIVATE)
+		cw_mapping_punch_hidden(buf, mapping->replaced);
 	return 0;
 }
 
@@ -134,7 +134,7 @@ int cow_discard(cow_buf *buf, size_t offset, size_t size)
 	return cw_end(err);
 }
 
-void cw_ceded_bequeath(cow_buf *buf)
+void cw_ceded_copy_for_child(cow_buf *buf)
 {
 	const struct cw_mapping *mapping = buf->mapping;
 	bool all = true;
@@ -145,5 +145,5 @@ void cw_ceded_bequeath(cow_buf *buf)
 					     CW_ADVISE_PRIVATE);
 	/* The child sees the base through write-protected pages, so that stays held until exit. */
 	if (!all)
-		cw_local_get(buf->local);
+		cw_proxy_get(buf->proxy);
 }

@@ -15,16 +15,16 @@
  */
 static bool beneath_is_own(cow_buf *buf, bool is_base)
 {
-	return buf->local->sort == CW_PLAIN && !(buf->flags & COW_PINNED) &&
+	return buf->proxy->sort == CW_PLAIN && !(buf->flags & COW_PINNED) &&
 	       !cw_region_of(buf)->core.cannot_punch &&
-	       cw_local_held_only(buf->local, 1 + is_base, 1);
+	       cw_proxy_held_only(buf->proxy, 1 + is_base, 1);
 }
 
 static bool serves_as_base(const cow_buf *buf)
 {
 	const struct cw_mapping *mapping = buf->mapping;
 
-	return mapping->lineage ? mapping->lineage->base == buf->local : !mapping->hollow;
+	return mapping->history ? mapping->history->base == buf->proxy : !mapping->punched;
 }
 
 /* Step [*@from, *@to) on to the next run of whole blocks with only private pages over them. */
@@ -44,7 +44,7 @@ static bool next_hidden(const struct cw_mapping *mapping, const uint64_t *privat
 	return false;
 }
 
-void cw_mapping_hollow(cow_buf *buf, const uint64_t *private)
+void cw_mapping_punch_hidden(cow_buf *buf, const uint64_t *private)
 {
 	struct cw_region *r = &cw_region_of(buf)->core;
 	struct cw_mapping *mapping = buf->mapping;
@@ -52,39 +52,39 @@ void cw_mapping_hollow(cow_buf *buf, const uint64_t *private)
 	size_t hidden = 0, from = 0, to = 0, skew;
 	uint64_t offset;
 
-	if (!beneath_is_own(buf, is_base && mapping->lineage))
+	if (!beneath_is_own(buf, is_base && mapping->history))
 		return;
-	offset = buf->local->data + cw_round_down(buf->offset, CW_PAGE) - r->window;
+	offset = buf->proxy->data + cw_round_down(buf->offset, CW_PAGE) - r->window;
 	skew = offset / CW_PAGE % CW_BLOCK_PAGES;
 	while (next_hidden(mapping, private, skew, &from, &to))
 		hidden += to - from;
 	if (!hidden || (is_base && hidden < mapping->pages / 4))
 		return;
-	if (is_base && mapping->lineage)
-		cw_lineage_restart(mapping->lineage, NULL);
-	mapping->hollow = true;
+	if (is_base && mapping->history)
+		cw_history_restart(mapping->history, NULL);
+	mapping->punched = true;
 	for (to = 0; next_hidden(mapping, private, skew, &from, &to);)
-		cw_hollow(r, buf->local->hold, offset + from * CW_PAGE, (to - from) * CW_PAGE);
+		cw_punch_held(r, buf->proxy->hold, offset + from * CW_PAGE, (to - from) * CW_PAGE);
 }
 
 /* Set or clear the pages that the latest version has in runs that are not yet in the base. */
-static void mark_unfolded(const struct cw_lineage *lineage, uint64_t *pages, bool value)
+static void mark_unwritten(const struct cw_history *history, uint64_t *pages, bool value)
 {
 	const struct cw_version *version;
 
-	if (!lineage->count)
+	if (!history->count)
 		return;
-	version = cw_lineage_latest(lineage)->layers->version;
+	version = cw_history_latest(history)->layers->version;
 	for (const struct cw_run *run = version->runs; run < version->runs + version->run_count;
 	     run++)
-		if (version->chunks[run->chunk].generation > lineage->folded)
+		if (version->chunks[run->chunk].generation > history->written_back)
 			cw_bits_fill(pages, run->page, run->page + run->pages, value);
 }
 
 /* Clear the bits of the pages that are, or are not, equal to the base. */
 static void clear_by_base(const struct cw_mapping *mapping, uint64_t *pages, bool equal)
 {
-	const char *base = mapping->lineage->base->data + mapping->lineage->base_page * CW_PAGE;
+	const char *base = mapping->history->base->data + mapping->history->base_page * CW_PAGE;
 
 	for (size_t page = 0;
 	     (page = cw_bits_find(pages, page, mapping->pages, true)) < mapping->pages; page++)
@@ -98,7 +98,7 @@ static int drop_equal(const struct cw_mapping *mapping, uint64_t *private)
 {
 	int err = 0;
 
-	mark_unfolded(mapping->lineage, private, false);
+	mark_unwritten(mapping->history, private, false);
 	clear_by_base(mapping, private, false);
 	for (size_t from = 0, to = 0;
 	     !err && cw_bits_next_run(private, mapping->pages, &from, &to);)
@@ -111,14 +111,14 @@ static int drop_equal(const struct cw_mapping *mapping, uint64_t *private)
 static int rebase(cow_buf *buf, uint64_t *private)
 {
 	struct cw_mapping *mapping = buf->mapping;
-	struct cw_local *base = mapping->lineage->base;
+	struct cw_proxy *base = mapping->history->base;
 	char *fresh;
 	int err = cw_map_pages(base, 0, mapping->pages, false, &fresh);
 
 	if (err)
 		return err;
 	clear_by_base(mapping, private, true);
-	mark_unfolded(mapping->lineage, private, true);
+	mark_unwritten(mapping->history, private, true);
 	for (size_t from = 0, to = 0; cw_bits_next_run(private, mapping->pages, &from, &to);)
 		memcpy(fresh + from * CW_PAGE, mapping->start + from * CW_PAGE,
 		       (to - from) * CW_PAGE);
@@ -129,9 +129,9 @@ static int rebase(cow_buf *buf, uint64_t *private)
 	}
 	cw_mappings_add(-(int)mapping->overlays);
 	mapping->overlays = 0;
-	mapping->hollow = false;
-	cw_local_put(buf->local);
-	buf->local = cw_local_get(base);
+	mapping->punched = false;
+	cw_proxy_put(buf->proxy);
+	buf->proxy = cw_proxy_get(base);
 	buf->offset %= CW_PAGE;
 	return 0;
 }
@@ -139,27 +139,27 @@ static int rebase(cow_buf *buf, uint64_t *private)
 static int shed(cow_buf *buf, bool nobody_writes)
 {
 	struct cw_mapping *mapping = buf->mapping;
-	const struct cw_lineage *lineage;
+	const struct cw_history *history;
 	uint64_t *private;
 	bool exact;
-	int err = nobody_writes && !mapping->lineage ? cw_lineage_begin(buf) : 0;
+	int err = nobody_writes && !mapping->history ? cw_history_begin(buf) : 0;
 
 	if (err)
 		return err;
-	cw_lineage_tidy(buf);
-	lineage = mapping->lineage;
-	nobody_writes = nobody_writes && lineage && lineage->foldable && lineage->base;
-	if (!nobody_writes && !beneath_is_own(buf, lineage && serves_as_base(buf)))
+	cw_history_tidy(buf);
+	history = mapping->history;
+	nobody_writes = nobody_writes && history && history->may_write_back && history->base;
+	if (!nobody_writes && !beneath_is_own(buf, history && serves_as_base(buf)))
 		return 0;
 	private = cw_os_calloc(cw_div_up(mapping->pages, 64), sizeof(*private));
 	if (!private)
 		return -ENOMEM;
 	exact = cw_os_private_pages(mapping->start, mapping->pages, private);
 	if (nobody_writes)
-		err = lineage->base == buf->local ? drop_equal(mapping, private) :
+		err = history->base == buf->proxy ? drop_equal(mapping, private) :
 						    rebase(buf, private);
 	else if (exact)
-		cw_mapping_hollow(buf, private);
+		cw_mapping_punch_hidden(buf, private);
 	free(private);
 	return err;
 }
@@ -168,7 +168,7 @@ static int shed_if_private(cow_buf *buf, bool nobody_writes, const char *operati
 {
 	int err = cw_handle_check(buf, buf, operation);
 
-	if (err || !buf->mapping || cw_load(&buf->mapping->state) != CW_OVER ||
+	if (err || !buf->mapping || cw_load(&buf->mapping->state) != CW_MAPPED_PRIVATE ||
 	    (err = cw_begin(cw_region_of(buf))))
 		return err;
 	cw_reap_before(&cw_region_of(buf)->core, buf->size);

@@ -22,62 +22,62 @@ static bool inherited(const cow_buf *buf)
 {
 	return !(buf->flags & COW_NOFORK) && !buf->orphan &&
 	       !(buf->mapping && buf->mapping->state == CW_IN_PLACE &&
-		 buf->local->sort != CW_FOREIGN && !(buf->flags & COW_SHARED));
+		 buf->proxy->sort != CW_FOREIGN && !(buf->flags & COW_SHARED));
 }
 
-static bool bequeathed(const struct cw_local *local)
+static bool child_needs(const struct cw_proxy *proxy)
 {
-	return local->hold && local->refs > local->shy;
+	return proxy->hold && proxy->refs > proxy->uninherited;
 }
 
 static bool maps_file(const cow_buf *buf)
 {
-	return buf->mapping &&
-	       (buf->mapping->state == CW_THROUGH || buf->mapping->state == CW_OVER);
+	return buf->mapping && (buf->mapping->state == CW_MAPPED_SHARED ||
+				buf->mapping->state == CW_MAPPED_PRIVATE);
 }
 
-static void reset_local(void *cell, void *unused)
+static void reset_proxy(void *slot, void *unused)
 {
-	struct cw_local *local = cell;
+	struct cw_proxy *proxy = slot;
 
 	(void)unused;
-	local->heir = local->shy = 0;
+	proxy->child_hold = proxy->uninherited = 0;
 }
 
-static void prepare_handle(void *cell, void *err)
+static void prepare_handle(void *slot, void *err)
 {
-	cow_buf *buf = cell;
+	cow_buf *buf = slot;
 
 	if (!inherited(buf)) {
-		if (buf->local)
-			buf->local->shy++;
+		if (buf->proxy)
+			buf->proxy->uninherited++;
 		return;
 	}
 	cw_handle_mark_lazy(buf);
-	if (buf->mapping && buf->mapping->state == CW_THROUGH && cw_mapping_privatize(buf))
+	if (buf->mapping && buf->mapping->state == CW_MAPPED_SHARED && cw_mapping_privatize(buf))
 		*(int *)err = -ENOMEM;
 }
 
-static void hold_for_heir(void *cell, void *arg)
+static void hold_for_child(void *slot, void *arg)
 {
-	struct cw_local *local = cell;
-	cow_region *region = cw_region_of(local);
+	struct cw_proxy *proxy = slot;
+	cow_region *region = cw_region_of(proxy);
 	uint32_t hold;
 	int *err = arg;
 
-	if (!*err && bequeathed(local) &&
-	    !(*err = cw_hold_share(&region->core, local->context, region->heir.id, CW_PAST_BUDGET,
+	if (!*err && child_needs(proxy) &&
+	    !(*err = cw_hold_share(&region->core, proxy->context, region->child.id, CW_PAST_BUDGET,
 				   &hold)))
-		local->heir = hold;
+		proxy->child_hold = hold;
 }
 
-static void reset_heir(void *local, void *unused)
+static void reset_child_hold(void *proxy, void *unused)
 {
 	(void)unused;
-	((struct cw_local *)local)->heir = 0;
+	((struct cw_proxy *)proxy)->child_hold = 0;
 }
 
-static int seat_heir(cow_region *region)
+static int admit_child(cow_region *region)
 {
 	/* First, or every try during a long repair would leave a dead member. */
 	int err = cw_section_begin(&region->core);
@@ -85,13 +85,13 @@ static int seat_heir(cow_region *region)
 	if (err)
 		return err;
 	cw_section_end(&region->core);
-	err = cw_member_join(&region->core, &region->heir);
+	err = cw_member_join(&region->core, &region->child);
 	if (err)
 		return err;
-	cw_cells_each(region, CW_CELL_LOCAL, hold_for_heir, &err);
+	cw_slots_each(region, CW_SLOT_PROXY, hold_for_child, &err);
 	if (err) {
-		cw_member_leave(&region->core, &region->heir);
-		cw_cells_each(region, CW_CELL_LOCAL, reset_heir, NULL);
+		cw_member_leave(&region->core, &region->child);
+		cw_slots_each(region, CW_SLOT_PROXY, reset_child_hold, NULL);
 	}
 	return err;
 }
@@ -103,21 +103,21 @@ struct cursor {
 	size_t size;
 };
 
-static void save_local(void *cell, void *arg)
+static void save_proxy(void *slot, void *arg)
 {
-	const struct cw_local *local = cell;
+	const struct cw_proxy *proxy = slot;
 	struct cursor *cursor = arg;
 
-	if (!local->heir)
+	if (!proxy->child_hold)
 		return;
 	if (cursor->bytes)
-		cw_local_read(local, cursor->bytes + cursor->size);
-	cursor->size += local->size;
+		cw_proxy_read(proxy, cursor->bytes + cursor->size);
+	cursor->size += proxy->size;
 }
 
-static void save_mapping(void *cell, void *arg)
+static void save_mapping(void *slot, void *arg)
 {
-	const cow_buf *buf = cell;
+	const cow_buf *buf = slot;
 	struct cursor *cursor = arg;
 
 	if (!inherited(buf) || !maps_file(buf) || buf->mapping->all_private)
@@ -129,42 +129,42 @@ static void save_mapping(void *cell, void *arg)
 
 /*
  * A mapping whose pages are all private needs no copy, and the child then has the writes that
- * other threads make until the fork itself. A local needs one only if it is read directly.
+ * other threads make until the fork itself. A proxy needs one only if it is read directly.
  */
-static void choose_bequest(void *cell, void *unused)
+static void choose_copies(void *slot, void *unused)
 {
-	cow_buf *buf = cell;
+	cow_buf *buf = slot;
 	struct cw_mapping *mapping = buf->mapping;
 
 	(void)unused;
 	if (!inherited(buf) || buf->flags & COW_SHARED)
 		return;
 	if (!mapping) {
-		buf->local->heir = buf->local->hold;
+		buf->proxy->child_hold = buf->proxy->hold;
 	} else if (maps_file(buf) && mapping->ceded) {
-		cw_ceded_bequeath(buf);
+		cw_ceded_copy_for_child(buf);
 		mapping->all_private = true;
 	} else {
 		mapping->all_private =
-			mapping->state == CW_OVER &&
+			mapping->state == CW_MAPPED_PRIVATE &&
 			!cw_os_advise(mapping->start, mapping->pages * CW_PAGE, CW_ADVISE_PRIVATE);
 	}
 }
 
-static void save_bequest(cow_region *region)
+static void save_copies(cow_region *region)
 {
 	struct cursor cursor = { 0 };
 
 	cw_log("a forked child gets private copies: %s", cow_last_error());
-	cw_cells_each(region, CW_CELL_HANDLE, choose_bequest, NULL);
-	cw_cells_each(region, CW_CELL_HANDLE, save_mapping, &cursor);
-	cw_cells_each(region, CW_CELL_LOCAL, save_local, &cursor);
-	region->bequest_size = cursor.size + 1;
-	if (cw_os_map(-1, 0, region->bequest_size, CW_MAP_ANONYMOUS, &region->bequest))
+	cw_slots_each(region, CW_SLOT_HANDLE, choose_copies, NULL);
+	cw_slots_each(region, CW_SLOT_HANDLE, save_mapping, &cursor);
+	cw_slots_each(region, CW_SLOT_PROXY, save_proxy, &cursor);
+	region->copies_size = cursor.size + 1;
+	if (cw_os_map(-1, 0, region->copies_size, CW_MAP_ANONYMOUS, &region->copies))
 		return;
-	cursor = (struct cursor){ region->bequest, 0 };
-	cw_cells_each(region, CW_CELL_HANDLE, save_mapping, &cursor);
-	cw_cells_each(region, CW_CELL_LOCAL, save_local, &cursor);
+	cursor = (struct cursor){ region->copies, 0 };
+	cw_slots_each(region, CW_SLOT_HANDLE, save_mapping, &cursor);
+	cw_slots_each(region, CW_SLOT_PROXY, save_proxy, &cursor);
 }
 
 /* False if another member is in the way. */
@@ -173,12 +173,12 @@ static bool prepare(cow_region *region)
 	int err = 0;
 
 	cw_tick(&region->core);
-	cw_cells_each(region, CW_CELL_LOCAL, reset_local, NULL);
-	cw_cells_each(region, CW_CELL_HANDLE, prepare_handle, &err);
+	cw_slots_each(region, CW_SLOT_PROXY, reset_proxy, NULL);
+	cw_slots_each(region, CW_SLOT_HANDLE, prepare_handle, &err);
 	if (!err)
-		err = seat_heir(region);
+		err = admit_child(region);
 	if (err && err != -ETIMEDOUT)
-		save_bequest(region);
+		save_copies(region);
 	return err != -ETIMEDOUT;
 }
 
@@ -190,7 +190,7 @@ static bool prepare_all(void)
 	for (cow_region *region = cw_regions(); region; region = region->next) {
 		for (int shard = 0; shard < CW_SHARDS; shard++)
 			cw_spin_lock(&region->shards[shard].lock);
-		ready = ready && (!region->core.seat.id || prepare(region));
+		ready = ready && (!region->core.self.id || prepare(region));
 	}
 	cow_set_timeout(outer);
 	return ready;
@@ -198,10 +198,10 @@ static bool prepare_all(void)
 
 static void settle(cow_region *region)
 {
-	if (region->bequest)
-		cw_os_unmap(region->bequest, region->bequest_size);
-	region->bequest = NULL;
-	region->heir = (struct cw_seat){ 0 };
+	if (region->copies)
+		cw_os_unmap(region->copies, region->copies_size);
+	region->copies = NULL;
+	region->child = (struct cw_membership){ 0 };
 	for (int shard = 0; shard < CW_SHARDS; shard++)
 		cw_spin_unlock(&region->shards[shard].lock);
 }
@@ -211,13 +211,13 @@ static void before_fork(void)
 {
 	int saved = errno;
 
-	for (cw_gate_shut(); !prepare_all(); cw_gate_shut()) {
+	for (cw_threads_block(); !prepare_all(); cw_threads_block()) {
 		for (cow_region *region = cw_regions(); region; region = region->next) {
-			if (region->heir.id)
-				cw_member_leave(&region->core, &region->heir);
+			if (region->child.id)
+				cw_member_leave(&region->core, &region->child);
 			settle(region);
 		}
-		cw_gate_reopen(false);
+		cw_threads_unblock(false);
 		cw_os_pause(RETRY_NS);
 	}
 	cw_rcu_before_fork();
@@ -230,24 +230,24 @@ static void after_fork_in_parent(void)
 
 	cw_rcu_after_fork(false);
 	for (cow_region *region = cw_regions(); region; region = region->next) {
-		cw_vacate(&region->heir);
+		cw_vacate(&region->child);
 		settle(region);
 	}
-	cw_gate_reopen(false);
+	cw_threads_unblock(false);
 	errno = saved;
 }
 
-static void take_heir_hold(void *cell, void *unused)
+static void take_child_hold(void *slot, void *unused)
 {
-	struct cw_local *local = cell;
+	struct cw_proxy *proxy = slot;
 
 	(void)unused;
-	local->hold = local->heir;
+	proxy->hold = proxy->child_hold;
 }
 
-static void restore_mapping(void *cell, void *arg)
+static void restore_mapping(void *slot, void *arg)
 {
-	cow_buf *buf = cell;
+	cow_buf *buf = slot;
 	struct cursor *cursor = arg;
 	struct cw_mapping *mapping = buf->mapping;
 
@@ -265,60 +265,60 @@ static void restore_mapping(void *cell, void *arg)
 }
 
 /* One that cannot be restored is left with no data. */
-static void restore_local(void *cell, void *arg)
+static void restore_proxy(void *slot, void *arg)
 {
-	struct cw_local *local = cell;
+	struct cw_proxy *proxy = slot;
 	struct cursor *cursor = arg;
-	bool saved = local->heir;
+	bool saved = proxy->child_hold;
 
-	if (local->sort == CW_FOREIGN)
+	if (proxy->sort == CW_FOREIGN)
 		return;
 	if (!saved || !cursor->bytes ||
-	    (local->sort == CW_LAYERED &&
-	     cw_os_map_at(local->data, -1, 0, local->size, CW_MAP_ANONYMOUS)))
-		local->data = NULL;
+	    (proxy->sort == CW_LAYERED &&
+	     cw_os_map_at(proxy->data, -1, 0, proxy->size, CW_MAP_ANONYMOUS)))
+		proxy->data = NULL;
 	else
-		memcpy(local->data, cursor->bytes + cursor->size, local->size);
-	cursor->size += saved ? local->size : 0;
-	if (local->sort == CW_LAYERED)
-		free(local->layers);
-	cw_region_of(local)->listed[local->context] = NULL;
-	local->sort = CW_FOREIGN;
-	local->wrapper = NULL;
-	local->guarded = false;
-	local->hold = 0;
+		memcpy(proxy->data, cursor->bytes + cursor->size, proxy->size);
+	cursor->size += saved ? proxy->size : 0;
+	if (proxy->sort == CW_LAYERED)
+		free(proxy->layers);
+	cw_region_of(proxy)->listed[proxy->context] = NULL;
+	proxy->sort = CW_FOREIGN;
+	proxy->wrapper = NULL;
+	proxy->guarded = false;
+	proxy->hold = 0;
 }
 
-static void demote_handle(void *cell, void *unused)
+static void demote_handle(void *slot, void *unused)
 {
-	cow_buf *buf = cell;
+	cow_buf *buf = slot;
 
 	(void)unused;
 	/* A private copy of a COW_SHARED buffer would lose writes without a word. */
 	if (buf->flags & COW_SHARED ||
-	    (!buf->mapping && buf->local && !buf->local->data && buf->local->size))
+	    (!buf->mapping && buf->proxy && !buf->proxy->data && buf->proxy->size))
 		buf->flags |= COW_NOFORK;
 	buf->flags &= COW_NOFORK;
 }
 
 /* The old window becomes private memory, and stays; the next call maps another. */
-static void use_bequest(cow_region *region)
+static void use_copies(cow_region *region)
 {
 	struct cw_region *r = &region->core;
-	struct cursor cursor = { region->bequest, 0 };
+	struct cursor cursor = { region->copies, 0 };
 
 	if (cw_os_map_at(r->window, -1, 0, r->layout.size, CW_MAP_ANONYMOUS))
 		cursor.bytes = NULL;
-	cw_cells_each(region, CW_CELL_HANDLE, restore_mapping, &cursor);
-	cw_cells_each(region, CW_CELL_LOCAL, restore_local, &cursor);
-	cw_cells_each(region, CW_CELL_HANDLE, demote_handle, NULL);
-	r->seat = (struct cw_seat){ 0 };
+	cw_slots_each(region, CW_SLOT_HANDLE, restore_mapping, &cursor);
+	cw_slots_each(region, CW_SLOT_PROXY, restore_proxy, &cursor);
+	cw_slots_each(region, CW_SLOT_HANDLE, demote_handle, NULL);
+	r->self = (struct cw_membership){ 0 };
 	region->lost = true;
 }
 
-static void disown(void *cell, void *unused)
+static void disown(void *slot, void *unused)
 {
-	cow_buf *buf = cell;
+	cow_buf *buf = slot;
 
 	(void)unused;
 	if (inherited(buf))
@@ -338,18 +338,18 @@ static void after_fork_in_child(void)
 			for (int size = 0; size < CW_CLASSES; size++)
 				if (region->shards[shard].spares[size].count)
 					region->shards[shard].spares[size].count = 0;
-		if (region->heir.id) {
-			cw_member_inherit(&region->core, &region->heir);
-			cw_cells_each(region, CW_CELL_LOCAL, take_heir_hold, NULL);
-		} else if (region->core.seat.id) {
-			use_bequest(region);
+		if (region->child.id) {
+			cw_member_inherit(&region->core, &region->child);
+			cw_slots_each(region, CW_SLOT_PROXY, take_child_hold, NULL);
+		} else if (region->core.self.id) {
+			use_copies(region);
 		}
 		settle(region);
 	}
 	/* Only now: a handle's attachments may be in another region. */
 	for (cow_region *region = cw_regions(); region; region = region->next)
-		cw_cells_each(region, CW_CELL_HANDLE, disown, NULL);
-	cw_gate_reopen(true);
+		cw_slots_each(region, CW_SLOT_HANDLE, disown, NULL);
+	cw_threads_unblock(true);
 	errno = saved;
 }
 

@@ -6,22 +6,23 @@
 #include "copy/copy.h"
 #include "os/memory.h"
 
-int cw_handle_new(cow_region *region, struct cw_piece piece, struct cw_note *note, cow_buf **out)
+int cw_handle_new(cow_region *region, struct cw_piece piece, struct cw_description *description,
+		  cow_buf **out)
 {
-	cow_buf *buf = cw_cell_new(region, CW_CELL_HANDLE);
+	cow_buf *buf = cw_slot_new(region, CW_SLOT_HANDLE);
 
 	if (!buf) {
-		cw_local_put(piece.local);
+		cw_proxy_put(piece.proxy);
 		return -ENOMEM;
 	}
-	buf->local = piece.local;
+	buf->proxy = piece.proxy;
 	buf->offset = piece.offset;
 	buf->size = piece.size;
-	buf->note = note;
-	if (note)
-		cw_add(&note->refs, 1);
-	if (piece.local->sort == CW_PLAIN)
-		buf->flags = cw_flags_of(cw_context_of(piece.local));
+	buf->description = description;
+	if (description)
+		cw_add(&description->refs, 1);
+	if (piece.proxy->sort == CW_PLAIN)
+		buf->flags = cw_flags_of(cw_context_of(piece.proxy));
 	*out = buf;
 	return 0;
 }
@@ -39,13 +40,13 @@ int cow_wrap(cow_region *region, void *data, size_t size, void (*release)(void *
 	if (err)
 		return err;
 	wrapper = cw_os_calloc(1, sizeof(*wrapper));
-	piece.local = wrapper ? cw_cell_new(region, CW_CELL_LOCAL) : NULL;
+	piece.proxy = wrapper ? cw_slot_new(region, CW_SLOT_PROXY) : NULL;
 	err = -ENOMEM;
-	if (piece.local) {
-		piece.local->sort = CW_FOREIGN;
-		piece.local->refs = 1;
-		piece.local->data = data;
-		piece.local->size = size;
+	if (piece.proxy) {
+		piece.proxy->sort = CW_FOREIGN;
+		piece.proxy->refs = 1;
+		piece.proxy->data = data;
+		piece.proxy->size = size;
 		err = cw_handle_new(region, piece, NULL, out);
 	}
 	if (err) {
@@ -54,7 +55,7 @@ int cow_wrap(cow_region *region, void *data, size_t size, void (*release)(void *
 	}
 	*wrapper = (struct cw_wrapper){ release, arg, NULL };
 	(*out)->borrowed = !release;
-	piece.local->wrapper = wrapper;
+	piece.proxy->wrapper = wrapper;
 	return cw_end(0);
 }
 
@@ -62,7 +63,7 @@ const char *cw_handle_source(const cow_buf *buf, size_t offset, size_t *size)
 {
 	if (buf->mapping)
 		return buf->mapping->data + offset;
-	return cw_local_source(buf->local, buf->offset + offset, size);
+	return cw_proxy_source(buf->proxy, buf->offset + offset, size);
 }
 
 void cw_handle_read(const cow_buf *buf, size_t offset, size_t size, char *to)
@@ -79,13 +80,13 @@ void cw_handle_read(const cow_buf *buf, size_t offset, size_t size, char *to)
 int cw_handle_copy(cow_region *region, const cow_buf *buf, size_t offset, size_t size,
 		   struct cw_piece *out)
 {
-	int err = cw_local_allocate(region, size, buf->flags & COW_PINNED, &out->local);
+	int err = cw_proxy_allocate(region, size, buf->flags & COW_PINNED, &out->proxy);
 
 	if (err)
 		return err;
 	out->offset = 0;
 	out->size = size;
-	cw_handle_read(buf, offset, size, out->local->data);
+	cw_handle_read(buf, offset, size, out->proxy->data);
 	cw_add(&region->core.header->copied, size);
 	return 0;
 }
@@ -94,11 +95,12 @@ int cw_handle_snapshot(cow_buf *buf, size_t offset, size_t size, struct cw_piece
 {
 	if (buf->mapping && !(buf->flags & COW_SHARED))
 		return cw_mapping_snapshot(buf, offset, size, out);
-	*out = (struct cw_piece){ cw_local_get(buf->local), buf->offset + offset, size };
+	*out = (struct cw_piece){ cw_proxy_get(buf->proxy), buf->offset + offset, size };
 	return 0;
 }
 
-static int derive(cow_buf *buf, size_t offset, size_t size, struct cw_note *note, cow_buf **out)
+static int derive(cow_buf *buf, size_t offset, size_t size, struct cw_description *description,
+		  cow_buf **out)
 {
 	cow_region *region = cw_region_of(buf);
 	struct cw_piece piece;
@@ -111,7 +113,7 @@ static int derive(cow_buf *buf, size_t offset, size_t size, struct cw_note *note
 				      "clone: the memory is only borrowed, so nobody knows "
 				      "how long it lasts"));
 	err = cw_handle_snapshot(buf, offset, size, &piece);
-	if (err || (err = cw_handle_new(region, piece, note, out)))
+	if (err || (err = cw_handle_new(region, piece, description, out)))
 		return cw_end(err);
 	cw_handle_mark_lazy(buf);
 	cw_handle_mark_lazy(*out);
@@ -126,24 +128,24 @@ int cow_clone(cow_buf *buf, cow_buf **out)
 	if (cw_unlikely(!buf || !out || buf->orphan))
 		return cw_handle_check(buf, out, "clone");
 	if (cw_unlikely(buf->mapping || buf->borrowed))
-		return derive(buf, 0, buf->size, buf->note, out);
+		return derive(buf, 0, buf->size, buf->description, out);
 	shard = cw_my_shard(cw_region_of(buf));
 	cw_spin_lock(&shard->lock);
-	err = cw_cells_need(shard);
+	err = cw_slots_need(shard);
 	if (!err) {
-		cow_buf *clone = &cw_cell_take(shard)->handle;
+		cow_buf *clone = &cw_slot_take(shard)->handle;
 
 		*clone = (cow_buf){
-			.type = CW_CELL_HANDLE,
+			.type = CW_SLOT_HANDLE,
 			.flags = buf->flags & ~COW_NOFORK,
 			.lazy = !(buf->flags & COW_SHARED),
-			.local = cw_local_get(buf->local),
+			.proxy = cw_proxy_get(buf->proxy),
 			.offset = buf->offset,
 			.size = buf->size,
-			.note = buf->note,
+			.description = buf->description,
 		};
-		if (buf->note)
-			cw_add(&buf->note->refs, 1);
+		if (buf->description)
+			cw_add(&buf->description->refs, 1);
 		cw_handle_mark_lazy(buf);
 		*out = clone;
 	}
@@ -171,7 +173,7 @@ int cow_copy(cow_buf *buf, cow_buf **out)
 	if (err || (err = cw_begin(cw_region_of(buf))))
 		return err;
 	err = cw_handle_copy(cw_region_of(buf), buf, 0, buf->size, &piece);
-	return cw_end(err ? err : cw_handle_new(cw_region_of(buf), piece, buf->note, out));
+	return cw_end(err ? err : cw_handle_new(cw_region_of(buf), piece, buf->description, out));
 }
 
 void cw_handle_empty(cow_buf *buf)
@@ -179,11 +181,11 @@ void cw_handle_empty(cow_buf *buf)
 	/* Unmap first: once the hold is dropped, the pages beneath can be anybody's. */
 	if (buf->mapping)
 		cw_mapping_destroy(buf->mapping);
-	cw_local_put(buf->local);
-	cw_note_put(buf->note);
+	cw_proxy_put(buf->proxy);
+	cw_description_put(buf->description);
 	buf->mapping = NULL;
-	buf->local = NULL;
-	buf->note = NULL;
+	buf->proxy = NULL;
+	buf->description = NULL;
 }
 
 /* Count one reference less, unless it is the last. */
@@ -201,19 +203,19 @@ static bool let_go_unless_last(uint32_t *count)
 /* With the handle's shard locked: let go of what it refers to, if that takes no other lock. */
 static bool let_go_quickly(struct cw_shard *shard, cow_buf *buf)
 {
-	struct cw_local *local = buf->local;
+	struct cw_proxy *proxy = buf->proxy;
 
-	if (buf->note) {
-		if (!let_go_unless_last(&buf->note->refs))
+	if (buf->description) {
+		if (!let_go_unless_last(&buf->description->refs))
 			return false;
-		buf->note = NULL;
+		buf->description = NULL;
 	}
-	if (let_go_unless_last(&local->refs))
+	if (let_go_unless_last(&proxy->refs))
 		return true;
-	if (local->listed || local->guarded || cw_home(local) != shard || local->sort != CW_PLAIN ||
-	    !local->hold || !cw_spare_keep(shard, local->hold))
+	if (proxy->listed || proxy->guarded || cw_home(proxy) != shard || proxy->sort != CW_PLAIN ||
+	    !proxy->hold || !cw_spare_keep(shard, proxy->hold))
 		return false;
-	cw_cell_put(shard, local);
+	cw_slot_put(shard, proxy);
 	return true;
 }
 
@@ -221,22 +223,22 @@ void cow_release(cow_buf *buf)
 {
 	if (!buf)
 		return;
-	if (cw_likely(!buf->mapping && buf->local)) {
+	if (cw_likely(!buf->mapping && buf->proxy)) {
 		struct cw_shard *shard = cw_home(buf);
 
 		cw_spin_lock(&shard->lock);
 		if (cw_likely(let_go_quickly(shard, buf))) {
-			cw_cell_put(shard, buf);
+			cw_slot_put(shard, buf);
 			cw_shard_leave(shard);
 			return;
 		}
 		cw_spin_unlock(&shard->lock);
 	}
-	cw_gate_enter();
+	cw_fork_block();
 	cw_handle_empty(buf);
 	/* Last, because it may be all that keeps the region attached. */
-	cw_cell_free(buf);
-	cw_gate_exit();
+	cw_slot_free(buf);
+	cw_fork_unblock();
 }
 
 size_t cow_size(const cow_buf *buf)
@@ -266,21 +268,21 @@ const void *cow_data(const cow_buf *buf)
 	if (buf->mapping)
 		return buf->mapping->data;
 	/* Pairs with the release in cw_layers_show(). */
-	if (cw_unlikely(buf->local->sort == CW_LAYERED) && !cw_acquire(&buf->local->layers->shown))
-		cw_layers_show(buf->local);
-	return buf->local->data + buf->offset;
+	if (cw_unlikely(buf->proxy->sort == CW_LAYERED) && !cw_acquire(&buf->proxy->layers->shown))
+		cw_layers_show(buf->proxy);
+	return buf->proxy->data + buf->offset;
 }
 
 bool cw_handle_sole(cow_buf *buf, size_t at_stake)
 {
-	if (buf->local->sort == CW_LAYERED)
+	if (buf->proxy->sort == CW_LAYERED)
 		return false;
-	if (cw_local_held_only(buf->local, 1, 1))
+	if (cw_proxy_held_only(buf->proxy, 1, 1))
 		return true;
-	if (cw_load(&buf->local->refs) > 1)
+	if (cw_load(&buf->proxy->refs) > 1)
 		return false;
 	cw_reap_before(&cw_region_of(buf)->core, at_stake);
-	return cw_local_held_only(buf->local, 1, 1);
+	return cw_proxy_held_only(buf->proxy, 1, 1);
 }
 
 /* Allocate, copy, then let go: a failure changes nothing, and nobody writes under the copy. */
@@ -290,12 +292,12 @@ static int materialize(cow_buf *buf)
 	int err;
 
 	if (cw_handle_sole(buf, buf->size))
-		return cw_local_unguard(buf->local);
+		return cw_proxy_unguard(buf->proxy);
 	err = cw_handle_copy(cw_region_of(buf), buf, 0, buf->size, &copy);
 	if (err)
 		return err;
-	cw_local_put(buf->local);
-	buf->local = copy.local;
+	cw_proxy_put(buf->proxy);
+	buf->proxy = copy.proxy;
 	buf->offset = 0;
 	return 0;
 }
@@ -334,8 +336,8 @@ int cow_unshare(cow_buf *buf)
 		return cw_end(cw_region_failed(&cw_region_of(buf)->core, err));
 	if (!cw_handle_sole(buf, 0))
 		return cw_end(cw_fail(EBUSY, "unshare: the buffer has other holders"));
-	if (buf->local->sort == CW_PLAIN) {
-		cw_context_of(buf->local)->flags &= ~CW_WRITE_THROUGH;
+	if (buf->proxy->sort == CW_PLAIN) {
+		cw_context_of(buf->proxy)->flags &= ~CW_WRITE_THROUGH;
 		CW_POINT("buffer.unshared");
 	}
 	buf->flags &= ~COW_SHARED;

@@ -32,8 +32,9 @@ const struct cow_holder *cow_survey_holder(const cow_survey *survey,
 	return index < object->holders ? &survey->holders[entry->first_holder + index] : NULL;
 }
 
-int cw_survey_note(cow_survey *survey, const struct cow_object *object,
-		   const struct cow_binding *binding, void *note, size_t *size, size_t *buffer_size)
+int cw_survey_description(cow_survey *survey, const struct cow_object *object,
+			  const struct cow_binding *binding, void *description, size_t *size,
+			  size_t *buffer_size)
 {
 	uint32_t index = binding ? ((const struct cw_surveyed_name *)binding)->view :
 				   ((const struct cw_surveyed_object *)object)->view;
@@ -42,10 +43,10 @@ int cw_survey_note(cow_survey *survey, const struct cow_object *object,
 
 	if (index && (!cw_fetch_view(&survey->reader, context, &view) || view.target != object->id))
 		return cw_unreadable(&survey->reader, index);
-	*size = MIN(*size, view.note_size);
+	*size = MIN(*size, view.description_size);
 	*buffer_size = view.size;
-	if (*size &&
-	    !cw_fetch(&survey->reader, context, context->size - view.note_size, *size, note))
+	if (*size && !cw_fetch(&survey->reader, context, context->size - view.description_size,
+			       *size, description))
 		return cw_unreadable(&survey->reader, index);
 	return 0;
 }

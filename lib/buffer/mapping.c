@@ -33,20 +33,20 @@ void cw_mappings_add(int count)
 	cw_add(&mappings, count);
 }
 
-static uint64_t file_offset(const struct cw_local *local, size_t page)
+static uint64_t file_offset(const struct cw_proxy *proxy, size_t page)
 {
-	const char *first = local->sort == CW_LAYERED ? local->layers->base : local->data;
+	const char *first = proxy->sort == CW_LAYERED ? proxy->layers->base : proxy->data;
 
-	return first + page * CW_PAGE - cw_region_of(local)->core.window;
+	return first + page * CW_PAGE - cw_region_of(proxy)->core.window;
 }
 
-int cw_map_pages(struct cw_local *local, size_t page, size_t pages, bool shared, char **out)
+int cw_map_pages(struct cw_proxy *proxy, size_t page, size_t pages, bool shared, char **out)
 {
-	int fd = cw_region_fd(&cw_region_of(local)->core);
+	int fd = cw_region_fd(&cw_region_of(proxy)->core);
 
 	if (fd < 0)
 		return fd;
-	return cw_os_map(fd, file_offset(local, page), pages * CW_PAGE,
+	return cw_os_map(fd, file_offset(proxy, page), pages * CW_PAGE,
 			 shared ? CW_MAP_SHARED : CW_MAP_PRIVATE, out);
 }
 
@@ -58,10 +58,10 @@ int cw_mapping_privatize(cow_buf *buf)
 
 	if (fd < 0)
 		return fd;
-	err = cw_os_map_at(mapping->start, fd, file_offset(buf->local, buf->offset / CW_PAGE),
+	err = cw_os_map_at(mapping->start, fd, file_offset(buf->proxy, buf->offset / CW_PAGE),
 			   mapping->pages * CW_PAGE, CW_MAP_PRIVATE);
 	if (!err)
-		cw_store(&mapping->state, CW_OVER);
+		cw_store(&mapping->state, CW_MAPPED_PRIVATE);
 	return err;
 }
 
@@ -69,7 +69,7 @@ int cw_mapping_privatize_quickly(cow_buf *buf)
 {
 	struct cw_mapping *mapping = buf->mapping;
 
-	if (cw_context_of(buf->local)->flags & CW_HOLEY && buf->size >= ASIDE_MIN &&
+	if (cw_context_of(buf->proxy)->flags & CW_HOLEY && buf->size >= ASIDE_MIN &&
 	    !mapping->aside && cw_mappings_take(1, true)) {
 		mapping->overlays++;
 		mapping->aside = cw_os_set_aside(mapping->start, mapping->pages * CW_PAGE);
@@ -95,16 +95,16 @@ static int map_file(struct cw_piece piece, bool sole, struct cw_mapping *mapping
 	int err;
 
 	mapping->pages = cw_div_up(piece.offset + piece.size, CW_PAGE) - page;
-	err = cw_map_pages(piece.local, page, mapping->pages, sole, &mapping->start);
+	err = cw_map_pages(piece.proxy, page, mapping->pages, sole, &mapping->start);
 	if (err)
 		return err;
 	mapping->data = mapping->start + piece.offset % CW_PAGE;
-	mapping->state = sole ? CW_THROUGH : CW_OVER;
-	if (piece.local->sort == CW_LAYERED)
+	mapping->state = sole ? CW_MAPPED_SHARED : CW_MAPPED_PRIVATE;
+	if (piece.proxy->sort == CW_LAYERED)
 		mapping->overlays =
-			cw_layers_apply(piece.local, page, mapping->pages, mapping->start);
+			cw_layers_apply(piece.proxy, page, mapping->pages, mapping->start);
 	else if (sole && piece.size <= POPULATE_MAX &&
-		 !(cw_context_of(piece.local)->flags & CW_HOLEY))
+		 !(cw_context_of(piece.proxy)->flags & CW_HOLEY))
 		cw_os_populate(mapping->start, mapping->pages * CW_PAGE);
 	return 0;
 }
@@ -112,28 +112,28 @@ static int map_file(struct cw_piece piece, bool sole, struct cw_mapping *mapping
 /* Set up @mapping, and say in *@beneath what the handle is to refer to from then on. */
 static int choose_memory(cow_buf *buf, struct cw_mapping *mapping, struct cw_piece *beneath)
 {
-	struct cw_local *local = buf->local;
+	struct cw_proxy *proxy = buf->proxy;
 	/* Only a pinned buffer loses much by a private mapping. */
 	size_t at_stake = buf->flags & COW_PINNED ? buf->size : MIN(buf->size, CW_HUGE / 2);
 	bool sole =
 		buf->flags & COW_SHARED || !cw_load(&buf->lazy) || cw_handle_sole(buf, at_stake);
-	bool foreign = local->sort == CW_FOREIGN;
+	bool foreign = proxy->sort == CW_FOREIGN;
 	int err = 0;
 
-	*beneath = (struct cw_piece){ local, buf->offset, buf->size };
+	*beneath = (struct cw_piece){ proxy, buf->offset, buf->size };
 	if (sole && (foreign || buf->flags & (COW_SHARED | COW_PINNED))) {
-		mapping->data = local->data + buf->offset;
+		mapping->data = proxy->data + buf->offset;
 		mapping->state = CW_IN_PLACE;
-		cw_local_get(local);
+		cw_proxy_get(proxy);
 		return 0;
 	}
 	if (buf->size >= CW_MAP_MIN && cw_mappings_take(1, false)) {
 		if (foreign)
 			err = cw_handle_copy(cw_region_of(buf), buf, 0, buf->size, beneath);
 		else
-			cw_local_get(local);
+			cw_proxy_get(proxy);
 		if (!err && (err = map_file(*beneath, sole || foreign, mapping)))
-			cw_local_put(beneath->local);
+			cw_proxy_put(beneath->proxy);
 		if (!err)
 			return 0;
 		cw_mappings_add(-1);
@@ -155,7 +155,7 @@ void cw_mapping_destroy(struct cw_mapping *mapping)
 	}
 	if (mapping->aside)
 		cw_os_unmap(mapping->aside, mapping->pages * CW_PAGE);
-	cw_lineage_destroy(mapping->lineage);
+	cw_history_destroy(mapping->history);
 	pthread_mutex_destroy(&mapping->lock);
 	free(mapping->replaced);
 	free(mapping);
@@ -174,13 +174,13 @@ static int map(cow_buf *buf)
 		return err;
 	}
 	pthread_mutex_init(&mapping->lock, NULL);
-	cw_local_put(buf->local);
-	buf->local = beneath.local;
+	cw_proxy_put(buf->proxy);
+	buf->proxy = beneath.proxy;
 	buf->offset = beneath.offset;
 	buf->mapping = mapping;
-	cw_store(&buf->lazy, mapping->state == CW_OVER);
+	cw_store(&buf->lazy, mapping->state == CW_MAPPED_PRIVATE);
 	/* Those left out could overlap others. */
-	if (buf->flags & COW_SHARED || (buf->local && buf->local->sort == CW_FOREIGN))
+	if (buf->flags & COW_SHARED || (buf->proxy && buf->proxy->sort == CW_FOREIGN))
 		free(address);
 	else
 		cw_address_insert(mapping->address = address, buf);

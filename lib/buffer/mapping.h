@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* Mapped buffers, and the layered versions that their snapshots are. All inside the gate. */
+/* Mapped buffers, and the layered versions that their snapshots are. All with fork blocked. */
 #ifndef CW_BUFFER_MAPPING_H
 #define CW_BUFFER_MAPPING_H
 
@@ -39,35 +39,35 @@ struct cw_version {
 	struct cw_run runs[]; /* in order, and apart */
 };
 
-/* A CW_LAYERED local's part. */
+/* A CW_LAYERED proxy's part. */
 struct cw_layers {
 	const struct cw_version *version;
 	const char *base; /* in the window, as are the chunks */
 	const char *chunks[CW_CHUNKS_MAX];
 	uint32_t lock;
 	bool in_heap;	   /* past the share of mappings, the view is a copy */
-	bool shown;	   /* the runs have been laid over the local's mapping of the base */
+	bool shown;	   /* the runs have been laid over the proxy's mapping of the base */
 	unsigned overlays; /* kernel mappings that this took */
 };
 
 /* What a private mapping's last snapshot was made of. */
-struct cw_lineage {
-	struct cw_local *base; /* NULL if the next snapshot has to be a flat copy */
+struct cw_history {
+	struct cw_proxy *base; /* NULL if the next snapshot has to be a flat copy */
 	uint32_t base_page;    /* where the mapping starts in the base */
 	uint32_t latest_page;  /* and in the last of the versions */
-	bool foldable;	       /* all versions are this mapping's own */
+	bool may_write_back;   /* all versions are this mapping's own */
 	uint64_t generation;
-	uint64_t folded; /* chunks up to this generation are in the base too */
+	uint64_t written_back; /* chunks up to this generation are in the base too */
 	unsigned count;
-	struct cw_local *versions[CW_TRACKED_MAX]; /* oldest first */
+	struct cw_proxy *versions[CW_TRACKED_MAX]; /* oldest first */
 };
 
 enum cw_mapping_state {
 	CW_IN_HEAP,   /* private memory from malloc: sharing copies it */
 	CW_ANONYMOUS, /* the same, but mapped */
-	CW_IN_PLACE,  /* at the local's own address, which cannot be switched: sharing copies it */
-	CW_THROUGH,   /* MAP_SHARED, while the handle is the sole holder */
-	CW_OVER,      /* MAP_PRIVATE */
+	CW_IN_PLACE,  /* at the proxy's own address, which cannot be switched: sharing copies it */
+	CW_MAPPED_SHARED,  /* MAP_SHARED, while the handle is the sole holder */
+	CW_MAPPED_PRIVATE, /* MAP_PRIVATE */
 };
 
 struct cw_mapping {
@@ -75,14 +75,14 @@ struct cw_mapping {
 	char *start; /* of the page that has it */
 	size_t pages;
 	enum cw_mapping_state state;
-	bool hollow; /* blocks beneath private pages have been given back */
+	bool punched; /* blocks beneath private pages have been given back */
 	bool ceded;
 	bool all_private;   /* during a fork whose child will hold nothing */
 	unsigned overlays;  /* kernel mappings beyond the first */
 	char *aside;	    /* the page tables that it had before it was first shared, or NULL */
 	uint64_t *replaced; /* if ceded: pages that are anonymous memory now, or NULL */
 	pthread_mutex_t lock;
-	struct cw_lineage *lineage;
+	struct cw_history *history;
 	struct cw_address *address;
 };
 
@@ -91,9 +91,9 @@ struct cw_mapping {
 /* Count kernel mappings against this process's share. @optional ones get only half of it. */
 bool cw_mappings_take(unsigned count, bool optional);
 void cw_mappings_add(int count);
-/* Map a plain local's pages, or those of a layered one's base. */
-int cw_map_pages(struct cw_local *local, size_t page, size_t pages, bool shared, char **out);
-/* Switch a CW_THROUGH mapping to CW_OVER. */
+/* Map a plain proxy's pages, or those of a layered one's base. */
+int cw_map_pages(struct cw_proxy *proxy, size_t page, size_t pages, bool shared, char **out);
+/* Switch a CW_MAPPED_SHARED mapping to CW_MAPPED_PRIVATE. */
 int cw_mapping_privatize(cow_buf *buf);
 /* The same, putting off the work on small pages until the mapping ends. */
 int cw_mapping_privatize_quickly(cow_buf *buf);
@@ -101,20 +101,20 @@ void cw_mapping_destroy(struct cw_mapping *mapping);
 
 /* version.c */
 
-/* Check a CW_VERSION's bytes, and give the local its layers and a mapping for its view. */
-int cw_layers_create(cow_region *region, struct cw_local *local);
-void cw_layers_destroy(struct cw_local *local);
-/* From anywhere: complete the local's view. */
-void cw_layers_show(struct cw_local *local);
+/* Check a CW_VERSION's bytes, and give the proxy its layers and a mapping for its view. */
+int cw_layers_create(cow_region *region, struct cw_proxy *proxy);
+void cw_layers_destroy(struct cw_proxy *proxy);
+/* From anywhere: complete the proxy's view. */
+void cw_layers_show(struct cw_proxy *proxy);
 /* Lay the runs over a private mapping at @at of these pages of the base. It cannot fail. */
-unsigned cw_layers_apply(const struct cw_local *local, size_t page, size_t pages, char *at);
+unsigned cw_layers_apply(const struct cw_proxy *proxy, size_t page, size_t pages, char *at);
 /* The first run that ends after @page. */
 const struct cw_run *cw_version_seek(const struct cw_version *version, size_t page);
-/* As cw_handle_source(), for any local. */
-const char *cw_local_source(const struct cw_local *local, size_t offset, size_t *size);
+/* As cw_handle_source(), for any proxy. */
+const char *cw_proxy_source(const struct cw_proxy *proxy, size_t offset, size_t *size);
 
-/* Copy all of a local's bytes, on this thread. */
-void cw_local_read(const struct cw_local *local, char *to);
+/* Copy all of a proxy's bytes, on this thread. */
+void cw_proxy_read(const struct cw_proxy *proxy, char *to);
 
 static inline const char *cw_run_source(const struct cw_layers *layers, const struct cw_run *run)
 {
@@ -125,31 +125,31 @@ static inline const char *cw_run_source(const struct cw_layers *layers, const st
 
 int cw_mapping_snapshot(cow_buf *buf, size_t offset, size_t size, struct cw_piece *out);
 
-/* lineage.c: all with the mapping locked. */
+/* history.c: all with the mapping locked. */
 
-static inline struct cw_local *cw_lineage_latest(const struct cw_lineage *lineage)
+static inline struct cw_proxy *cw_history_latest(const struct cw_history *history)
 {
-	return lineage->count ? lineage->versions[lineage->count - 1] : NULL;
+	return history->count ? history->versions[history->count - 1] : NULL;
 }
 
-/* Give the mapping a lineage that starts from what lies beneath it. */
-int cw_lineage_begin(cow_buf *buf);
+/* Give the mapping a history that starts from what lies beneath it. */
+int cw_history_begin(cow_buf *buf);
 /* Start over from a flat copy of the whole mapping. */
-void cw_lineage_restart(struct cw_lineage *lineage, struct cw_local *base);
-void cw_lineage_append(struct cw_lineage *lineage, struct cw_local *version);
+void cw_history_restart(struct cw_history *history, struct cw_proxy *base);
+void cw_history_append(struct cw_history *history, struct cw_proxy *version);
 /* Forget versions that nobody has, and fold the oldest one's runs into the base. */
-void cw_lineage_tidy(cow_buf *buf);
-void cw_lineage_destroy(struct cw_lineage *lineage);
+void cw_history_tidy(cow_buf *buf);
+void cw_history_destroy(struct cw_history *history);
 
 /* compact.c */
 
 /* With the mapping locked: punch the blocks beneath it that @private pages hide. */
-void cw_mapping_hollow(cow_buf *buf, const uint64_t *private);
+void cw_mapping_punch_hidden(cow_buf *buf, const uint64_t *private);
 
 /* cede.c */
 
 /* Before a fork whose child will hold nothing: make a ceded mapping's pages all private. */
-void cw_ceded_bequeath(cow_buf *buf);
+void cw_ceded_copy_for_child(cow_buf *buf);
 
 /* address.c */
 

@@ -19,7 +19,7 @@ int cow_scope_close(cow_region *region, uint64_t scope)
 	return err ? err : cw_end(cw_scope_close(&region->core, scope));
 }
 
-/* Enter the gate to send @buf somewhere. */
+/* Block fork to send @buf somewhere. */
 static int begin_sending(cow_buf *buf, const void *to, const char *operation)
 {
 	int err = cw_handle_check(buf, to, operation);
@@ -96,7 +96,7 @@ int cow_cancel(cow_region *region, const cow_ticket *ticket)
 
 static int publish(cow_region *region, cow_buf *buf, const char *name)
 {
-	struct cw_binding binding = { .kind = COW_NAME_BUFFER, .size = cw_parcel_size(buf) };
+	struct cw_binding binding = { .kind = COW_NAME_BUFFER, .size = cw_packed_size(buf) };
 	uint32_t hold;
 	int err = cw_pack(region, buf, false, &hold);
 
@@ -193,13 +193,13 @@ static int look_up_or_claim(const char *name, struct claim *claim, cow_buf **out
 		uint32_t armed = cw_event_arm(event);
 		uint64_t claimer;
 
-		cw_gate_enter();
-		claim->member = r->seat.id;
+		cw_fork_block();
+		claim->member = r->self.id;
 		err = cw_end(cw_name_claim(r, name, &claim->hold, &claimer));
 		if (err != -EEXIST && err != -EBUSY)
 			break;
 		if (err == -EBUSY && (err = cw_sleep(claim->region, event, armed))) {
-			cw_gate_enter();
+			cw_fork_block();
 			cw_blame(r, err, claimer, "is creating");
 			return cw_end(cw_fail(-err, "region '%s': %s '%s'", r->name,
 					      cow_last_error(), name));
@@ -213,10 +213,10 @@ static void give_up(void *arg)
 {
 	const struct claim *claim = arg;
 
-	cw_gate_enter();
-	if (claim->member == claim->region->core.seat.id)
+	cw_fork_block();
+	if (claim->member == claim->region->core.self.id)
 		cw_drop(&claim->region->core, claim->hold);
-	cw_gate_exit();
+	cw_fork_unblock();
 }
 
 /* Takes over @made. The caller gets what it created, even if the name is replaced at once. */
@@ -226,7 +226,7 @@ static int publish_created(cow_region *region, const char *name, cow_buf *made, 
 	uint32_t hold;
 	int err = cw_handle_check(made, out, "create");
 
-	cw_gate_enter();
+	cw_fork_block();
 	if (!err && !(err = cw_pack(region, made, true, &hold)) &&
 	    (err = cw_unpack(region, hold, true, &handle)))
 		cw_drop(&region->core, hold);
@@ -287,6 +287,6 @@ int cow_list(cow_region *region, int (*each)(const struct cow_name_info *info, v
 
 	if (err)
 		return err;
-	cw_gate_exit();
+	cw_fork_unblock();
 	return cw_name_list(&region->core, each, arg);
 }

@@ -25,10 +25,10 @@
 /* Pages are numbered from the first of those to be shared. */
 struct job {
 	cow_buf *buf;
-	struct cw_lineage *lineage;
+	struct cw_history *history;
 	size_t first, pages; /* of the mapping */
 	const char *live;
-	struct cw_local *last; /* the latest version, or else the base */
+	struct cw_proxy *last; /* the latest version, or else the base */
 	size_t last_page;
 	uint64_t *changed;
 	/* The new version: pages kept from each old chunk, its new place, and the runs so far. */
@@ -42,7 +42,7 @@ static bool page_changed(const struct job *job, size_t page)
 	size_t size = CW_PAGE;
 
 	return !cw_equal(job->live + page * CW_PAGE,
-			 cw_local_source(job->last, (job->last_page + page) * CW_PAGE, &size),
+			 cw_proxy_source(job->last, (job->last_page + page) * CW_PAGE, &size),
 			 CW_PAGE);
 }
 
@@ -85,7 +85,7 @@ static void compare_words(void *arg, int thread, int64_t first, int64_t end)
 	for (size_t from, to = first * 64; cw_bits_next_run(job->changed, limit, &from, &to);) {
 		for (size_t page = from; page < to;) {
 			size_t size = (to - page) * CW_PAGE;
-			const char *old = cw_local_source(job->last,
+			const char *old = cw_proxy_source(job->last,
 							  (job->last_page + page) * CW_PAGE, &size);
 
 			for (const char *stop = old + size; old < stop; old += CW_PAGE, page++) {
@@ -136,7 +136,7 @@ static void each_old_run(struct job *job, size_t *done,
 	     run < version->runs + version->run_count && run->page < end; run++) {
 		size_t from = MAX(run->page, start), to = MIN(run->page + run->pages, end);
 
-		if (version->chunks[run->chunk].generation > job->lineage->folded)
+		if (version->chunks[run->chunk].generation > job->history->written_back)
 			each(job, done,
 			     (struct cw_run){ from - start, to - from, run->chunk,
 					      run->chunk_page + (from - run->page) });
@@ -210,12 +210,12 @@ static void fill(struct job *job, struct cw_version *version, uint32_t chunk)
 	char *pages = cw_bytes(r, &r->contexts[chunk]);
 
 	*version = (struct cw_version){
-		.base = job->lineage->base->context,
-		.base_page = job->lineage->base_page + job->first,
+		.base = job->history->base->context,
+		.base_page = job->history->base_page + job->first,
 		.pages = job->pages,
 		.run_count = job->run_count,
 		.chunk_count = fresh + 1,
-		.generation = ++job->lineage->generation,
+		.generation = ++job->history->generation,
 	};
 	for (int i = 0; i < CW_CHUNKS_MAX; i++)
 		if (job->kept[i])
@@ -239,7 +239,7 @@ static int link_version(struct cw_region *r, uint32_t hold, const struct cw_vers
 	return err;
 }
 
-static int make_version(struct job *job, struct cw_local **out)
+static int make_version(struct job *job, struct cw_proxy **out)
 {
 	cow_region *region = cw_region_of(job->buf);
 	struct cw_region *r = &region->core;
@@ -258,7 +258,7 @@ static int make_version(struct job *job, struct cw_local **out)
 
 		fill(job, version, r->holds[chunk].context);
 		err = link_version(r, hold, version);
-		if (err || (err = cw_local_adopt(region, hold, out)))
+		if (err || (err = cw_proxy_adopt(region, hold, out)))
 			cw_drop(r, hold);
 	}
 	cw_drop(r, chunk);
@@ -266,18 +266,18 @@ static int make_version(struct job *job, struct cw_local **out)
 }
 
 /* A copy of all the pages. Of the whole mapping, it is the base from now on. */
-static int flatten(struct job *job, struct cw_local **out)
+static int flatten(struct job *job, struct cw_proxy **out)
 {
 	cow_region *region = cw_region_of(job->buf);
 	size_t size = job->pages * CW_PAGE;
-	int err = cw_local_allocate(region, size, job->buf->flags & COW_PINNED, out);
+	int err = cw_proxy_allocate(region, size, job->buf->flags & COW_PINNED, out);
 
 	if (err)
 		return err;
 	cw_copy((*out)->data, job->live, size);
 	cw_add(&region->core.header->copied, size);
 	if (job->pages == job->buf->mapping->pages)
-		cw_lineage_restart(job->lineage, cw_local_get(*out));
+		cw_history_restart(job->history, cw_proxy_get(*out));
 	return 0;
 }
 
@@ -289,21 +289,21 @@ static int share_pages(struct job *job, struct cw_piece *out)
 	int err;
 
 	out->offset = 0;
-	if (exact && whole && job->lineage->base != job->buf->local)
-		cw_mapping_hollow(job->buf, job->changed);
+	if (exact && whole && job->history->base != job->buf->proxy)
+		cw_mapping_punch_hidden(job->buf, job->changed);
 	if (!job->last || mostly_changed(job))
-		return flatten(job, &out->local);
+		return flatten(job, &out->proxy);
 	keep_changed_only(job);
 	if (cw_bits_find(job->changed, 0, job->pages, true) == job->pages) {
-		out->local = cw_local_get(job->last);
+		out->proxy = cw_proxy_get(job->last);
 		out->offset = job->last_page * CW_PAGE;
 		return 0;
 	}
 	if (!plan(job))
-		return flatten(job, &out->local);
-	err = make_version(job, &out->local);
+		return flatten(job, &out->proxy);
+	err = make_version(job, &out->proxy);
 	if (!err && whole)
-		cw_lineage_append(job->lineage, cw_local_get(out->local));
+		cw_history_append(job->history, cw_proxy_get(out->proxy));
 	return err;
 }
 
@@ -312,10 +312,10 @@ static int snapshot_private(cow_buf *buf, size_t offset, size_t size, struct cw_
 	struct cw_mapping *mapping = buf->mapping;
 	size_t start = mapping->data + offset - mapping->start;
 	struct job job = { .buf = buf, .pages = mapping->pages };
-	int err = mapping->lineage ? 0 : cw_lineage_begin(buf);
+	int err = mapping->history ? 0 : cw_history_begin(buf);
 
-	job.lineage = mapping->lineage;
-	if (!job.lineage)
+	job.history = mapping->history;
+	if (!job.history)
 		return err;
 	/* A large part is shared as the whole, which the next snapshot can build on. */
 	if (size < buf->size / 2) {
@@ -323,12 +323,12 @@ static int snapshot_private(cow_buf *buf, size_t offset, size_t size, struct cw_
 		job.pages = cw_div_up(start + size, CW_PAGE) - job.first;
 	} else {
 		cw_reap_before(&cw_region_of(buf)->core, size / SLICE_FRACTION);
-		cw_lineage_tidy(buf);
+		cw_history_tidy(buf);
 	}
 	job.live = mapping->start + job.first * CW_PAGE;
-	job.last = job.lineage->count ? cw_lineage_latest(job.lineage) : job.lineage->base;
+	job.last = job.history->count ? cw_history_latest(job.history) : job.history->base;
 	job.last_page = job.first +
-			(job.lineage->count ? job.lineage->latest_page : job.lineage->base_page);
+			(job.history->count ? job.history->latest_page : job.history->base_page);
 	job.changed = cw_os_calloc(cw_div_up(job.pages, 64), sizeof(uint64_t));
 	if (!job.changed)
 		return -ENOMEM;
@@ -347,11 +347,11 @@ int cw_mapping_snapshot(cow_buf *buf, size_t offset, size_t size, struct cw_piec
 	if (size < CW_MAP_MIN)
 		return cw_handle_copy(cw_region_of(buf), buf, offset, size, out);
 	pthread_mutex_lock(&mapping->lock);
-	if (mapping->state == CW_OVER && !mapping->ceded)
+	if (mapping->state == CW_MAPPED_PRIVATE && !mapping->ceded)
 		err = snapshot_private(buf, offset, size, out);
-	else if (mapping->state == CW_THROUGH && size >= buf->size / SLICE_FRACTION &&
+	else if (mapping->state == CW_MAPPED_SHARED && size >= buf->size / SLICE_FRACTION &&
 		 !cw_mapping_privatize_quickly(buf))
-		*out = (struct cw_piece){ cw_local_get(buf->local), buf->offset + offset, size };
+		*out = (struct cw_piece){ cw_proxy_get(buf->proxy), buf->offset + offset, size };
 	else
 		err = cw_handle_copy(cw_region_of(buf), buf, offset, size, out);
 	pthread_mutex_unlock(&mapping->lock);

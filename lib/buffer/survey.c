@@ -92,7 +92,7 @@ static int find_members(cow_survey *s)
 	return 0;
 }
 
-/* Note a hold on each context, and forget the contexts that are out of bounds. */
+/* Description a hold on each context, and forget the contexts that are out of bounds. */
 static int find_holds(cow_survey *s)
 {
 	s->findings = cw_os_calloc(s->picture.top[CW_CONTEXTS], sizeof(*s->findings));
@@ -287,7 +287,7 @@ static bool trace(const cow_survey *s, const struct cw_hold *hold, struct cow_ho
 	for (int depth = 0; kind_at(s, parent_of(hold)) == CW_VIEW; depth++) {
 		uint32_t above = s->findings[parent_of(hold)].hold;
 
-		if (!above || depth > CW_NOTE_DEPTH_MAX)
+		if (!above || depth > CW_DESCRIPTION_DEPTH_MAX)
 			return false;
 		hold = &s->picture.holds[above];
 	}

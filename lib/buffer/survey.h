@@ -62,9 +62,9 @@ int cw_fetch_version(struct cw_reader *reader, const struct cw_context *context,
 
 /* inspect.c */
 
-/* Copy the start of a note. *@size is the room, and then what was copied. */
-int cw_survey_note(cow_survey *survey, const struct cow_object *object,
-		   const struct cow_binding *binding, void *note, size_t *size,
-		   size_t *buffer_size);
+/* Copy the start of a description. *@size is the room, and then what was copied. */
+int cw_survey_description(cow_survey *survey, const struct cow_object *object,
+			  const struct cow_binding *binding, void *description, size_t *size,
+			  size_t *buffer_size);
 
 #endif

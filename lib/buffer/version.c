@@ -23,15 +23,15 @@ static const struct cw_context *part(const struct cw_region *r, uint32_t index, 
 }
 
 /* Fill in @layers, unless the version is damaged. */
-static bool resolve(const struct cw_region *r, const struct cw_local *local,
+static bool resolve(const struct cw_region *r, const struct cw_proxy *proxy,
 		    struct cw_layers *layers)
 {
-	const struct cw_version *version = (const struct cw_version *)local->data;
+	const struct cw_version *version = (const struct cw_version *)proxy->data;
 	const struct cw_context *base, *chunks[CW_CHUNKS_MAX];
 	uint64_t next = 0;
 
-	if (local->size < sizeof(*version) || version->chunk_count > CW_CHUNKS_MAX ||
-	    local->size != sizeof(*version) + version->run_count * sizeof(struct cw_run) ||
+	if (proxy->size < sizeof(*version) || version->chunk_count > CW_CHUNKS_MAX ||
+	    proxy->size != sizeof(*version) + version->run_count * sizeof(struct cw_run) ||
 	    !(base = part(r, version->base, CW_BUFFER)) || !version->pages ||
 	    (uint64_t)version->base_page + version->pages > base->pages)
 		return false;
@@ -57,47 +57,47 @@ static bool resolve(const struct cw_region *r, const struct cw_local *local,
 /*
  * The view's memory is had now, so that cow_data() cannot fail, and filled only if that is called.
  */
-static int reserve_view(struct cw_local *local)
+static int reserve_view(struct cw_proxy *proxy)
 {
 	if (cw_mappings_take(1, false)) {
-		if (!cw_map_pages(local, 0, local->size / CW_PAGE, false, &local->data))
+		if (!cw_map_pages(proxy, 0, proxy->size / CW_PAGE, false, &proxy->data))
 			return 0;
 		cw_mappings_add(-1);
 	}
-	local->layers->in_heap = true;
-	return cw_os_aligned(local->size, CW_PAGE, &local->data);
+	proxy->layers->in_heap = true;
+	return cw_os_aligned(proxy->size, CW_PAGE, &proxy->data);
 }
 
-int cw_layers_create(cow_region *region, struct cw_local *local)
+int cw_layers_create(cow_region *region, struct cw_proxy *proxy)
 {
 	struct cw_layers *layers = cw_os_calloc(1, sizeof(*layers));
 	int err;
 
 	if (!layers)
 		return -ENOMEM;
-	if (resolve(&region->core, local, layers)) {
-		local->sort = CW_LAYERED;
-		local->layers = layers;
-		local->size = layers->version->pages * CW_PAGE;
-		err = reserve_view(local);
+	if (resolve(&region->core, proxy, layers)) {
+		proxy->sort = CW_LAYERED;
+		proxy->layers = layers;
+		proxy->size = layers->version->pages * CW_PAGE;
+		err = reserve_view(proxy);
 	} else {
 		err = cw_fail(EUCLEAN, "region '%s': damaged: version %u makes no sense",
-			      region->core.name, local->context);
+			      region->core.name, proxy->context);
 	}
 	if (err)
 		free(layers);
 	return err;
 }
 
-void cw_layers_destroy(struct cw_local *local)
+void cw_layers_destroy(struct cw_proxy *proxy)
 {
-	if (local->layers->in_heap) {
-		free(local->data);
+	if (proxy->layers->in_heap) {
+		free(proxy->data);
 	} else {
-		cw_os_unmap(local->data, local->size);
-		cw_mappings_add(-1 - (int)local->layers->overlays);
+		cw_os_unmap(proxy->data, proxy->size);
+		cw_mappings_add(-1 - (int)proxy->layers->overlays);
 	}
-	free(local->layers);
+	free(proxy->layers);
 }
 
 const struct cw_run *cw_version_seek(const struct cw_version *version, size_t page)
@@ -115,14 +115,14 @@ const struct cw_run *cw_version_seek(const struct cw_version *version, size_t pa
 	return &version->runs[low];
 }
 
-const char *cw_local_source(const struct cw_local *local, size_t offset, size_t *size)
+const char *cw_proxy_source(const struct cw_proxy *proxy, size_t offset, size_t *size)
 {
-	const struct cw_layers *layers = local->layers;
+	const struct cw_layers *layers = proxy->layers;
 	const struct cw_run *run;
 	size_t start;
 
-	if (local->sort != CW_LAYERED)
-		return local->data + offset;
+	if (proxy->sort != CW_LAYERED)
+		return proxy->data + offset;
 	run = cw_version_seek(layers->version, offset / CW_PAGE);
 	if (run == layers->version->runs + layers->version->run_count)
 		return layers->base + offset;
@@ -135,21 +135,21 @@ const char *cw_local_source(const struct cw_local *local, size_t offset, size_t 
 	return cw_run_source(layers, run) + (offset - start);
 }
 
-void cw_local_read(const struct cw_local *local, char *to)
+void cw_proxy_read(const struct cw_proxy *proxy, char *to)
 {
-	for (size_t done = 0, step; done < local->size; done += step) {
+	for (size_t done = 0, step; done < proxy->size; done += step) {
 		const char *from;
 
-		step = local->size - done;
-		from = cw_local_source(local, done, &step);
+		step = proxy->size - done;
+		from = cw_proxy_source(proxy, done, &step);
 		memcpy(to + done, from, step);
 	}
 }
 
-unsigned cw_layers_apply(const struct cw_local *local, size_t page, size_t pages, char *at)
+unsigned cw_layers_apply(const struct cw_proxy *proxy, size_t page, size_t pages, char *at)
 {
-	struct cw_region *r = &cw_region_of(local)->core;
-	const struct cw_version *version = local->layers->version;
+	struct cw_region *r = &cw_region_of(proxy)->core;
+	const struct cw_version *version = proxy->layers->version;
 	const struct cw_run *run = cw_version_seek(version, page);
 	const struct cw_run *end = version->runs + version->run_count;
 	size_t shortest =
@@ -160,7 +160,7 @@ unsigned cw_layers_apply(const struct cw_local *local, size_t page, size_t pages
 	for (; run < end && run->page < page + pages; run++) {
 		size_t from = MAX(run->page, page), to = MIN(run->page + run->pages, page + pages);
 		const char *source =
-			cw_run_source(local->layers, run) + (from - run->page) * CW_PAGE;
+			cw_run_source(proxy->layers, run) + (from - run->page) * CW_PAGE;
 		char *target = at + (from - page) * CW_PAGE;
 
 		if (to - from >= shortest && fd >= 0 && overlays < OVERLAYS_MAX &&
@@ -175,22 +175,22 @@ unsigned cw_layers_apply(const struct cw_local *local, size_t page, size_t pages
 	return overlays;
 }
 
-void cw_layers_show(struct cw_local *local)
+void cw_layers_show(struct cw_proxy *proxy)
 {
-	struct cw_layers *layers = local->layers;
+	struct cw_layers *layers = proxy->layers;
 
-	cw_gate_enter();
+	cw_fork_block();
 	cw_spin_lock(&layers->lock);
 	if (!cw_load(&layers->shown) && layers->in_heap) {
-		cw_local_read(local, local->data);
+		cw_proxy_read(proxy, proxy->data);
 	} else if (!cw_load(&layers->shown)) {
-		layers->overlays = cw_layers_apply(local, 0, layers->version->pages, local->data);
-		cw_os_protect(local->data, local->size, false);
+		layers->overlays = cw_layers_apply(proxy, 0, layers->version->pages, proxy->data);
+		cw_os_protect(proxy->data, proxy->size, false);
 	}
 	/* Pairs with the acquire in cow_data(). */
 	cw_release(&layers->shown, true);
 	cw_spin_unlock(&layers->lock);
-	cw_gate_exit();
+	cw_fork_unblock();
 }
 
 int cow_changed_ranges(const cow_buf *a, const cow_buf *b,

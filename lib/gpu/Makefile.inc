@@ -8,7 +8,7 @@ gpu_bundle_checks =
 
 EXTRA_DIST += lib/gpu/kernels.cu
 core_sources += \
-	lib/gpu/box.c lib/gpu/box.h \
+	lib/gpu/elements.c lib/gpu/elements.h \
 	lib/gpu/pin.c \
 	lib/gpu/plan.c lib/gpu/plan.h \
 	lib/gpu/ranges.c lib/gpu/ranges.h
@@ -16,7 +16,7 @@ core_sources += \
 if CUDA
 AM_CPPFLAGS += $(CUDA_CPPFLAGS)
 core_sources += \
-	lib/gpu/bus.c \
+	lib/gpu/dma.c \
 	lib/gpu/calls.c \
 	lib/gpu/driver.c lib/gpu/driver.h \
 	lib/gpu/job.h \

@@ -57,7 +57,7 @@ int cow_gpu_upload(const struct cow_gpu_stream *stream, const struct cow_gpu_arr
 				 scale)) ||
 	    (err = begin(&job, stream)))
 		return err;
-	if (job.order.box.ndim)
+	if (job.order.elements.ndim)
 		err = cw_job_read_from(&job, src, device_of(stream), flags & COW_GPU_UNCHANGING);
 	return cw_job_finish(&job, err ?: cw_job_run(&job), "upload", out);
 }
@@ -75,7 +75,7 @@ int cow_gpu_download(const struct cow_gpu_stream *stream, cow_buf *dst,
 				 scale)) ||
 	    (err = begin(&job, stream)))
 		return err;
-	if (job.order.box.ndim)
+	if (job.order.elements.ndim)
 		err = cw_job_write_to(&job, dst, device_of(stream));
 	return cw_job_finish(&job, err ?: cw_job_run(&job), "download", out);
 }
@@ -97,7 +97,7 @@ static int tally(struct cw_job *job, struct cow_comparison *result)
 	size_t size = (1 + cw_compare_blocks(job->visit.device)) * sizeof(struct cw_tally);
 	CUstream stream = job->visit.stream;
 	struct cw_tally sum;
-	struct cw_box home;
+	struct cw_elements home;
 	int err = cw_visit_need_kernels(&job->visit) ?:
 			  CU(cuMemAllocFromPoolAsync, &job->tallies, size, job->visit.device->pool,
 			     stream);
@@ -108,7 +108,7 @@ static int tally(struct cw_job *job, struct cow_comparison *result)
 	if (!err) {
 		struct cw_job back = { job->visit, { .memory = CW_PAGEABLE, .host = CW_TO } };
 
-		home = cw_box_of_bytes((uintptr_t)&sum, job->tallies, sizeof(sum));
+		home = cw_elements_of_bytes((uintptr_t)&sum, job->tallies, sizeof(sum));
 		err = cw_job_carry(&back, &home, CW_BY_PACKING);
 	}
 	cw_cuda.cuMemFreeAsync(job->tallies, stream);
@@ -142,7 +142,7 @@ static int compare(const struct cow_gpu_stream *stream, const struct cow_gpu_arr
 		.tolerance = tolerance,
 		.surely = tolerance < 1e-30 ? 0 : (float)(fmin(tolerance, 1e30) * (1 - 0x1p-20)),
 	};
-	result.count = cw_box_count(&job.order.box);
+	result.count = cw_elements_count(&job.order.elements);
 	result.ndim = ndim;
 	for (int i = 0; i < COW_MAX_DIMS; i++)
 		result.shape[i] = i < ndim ? shape[i] : 0;

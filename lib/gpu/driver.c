@@ -311,7 +311,7 @@ void cow_gpu_trim(void)
 
 		if (!cw_acquire(&device->context) || cw_visit_device(&visit, device))
 			continue;
-		cw_slots_trim(&visit);
+		cw_staging_trim(&visit);
 		if (cw_acquire(&device->pool))
 			cw_cuda.cuMemPoolTrimTo(device->pool, 0);
 		cw_visit_end(&visit);

@@ -58,7 +58,7 @@ enum cw_kernel {
 #define CW_SCRATCH_SIZE ((uint64_t)64 << 20)
 
 /* Page-locked staging memory. */
-struct cw_slot {
+struct cw_staging {
 	char *memory;  /* NULL until needed */
 	CUevent event; /* of its last DMA */
 	uint64_t turn; /* when it was last given back */
@@ -73,7 +73,7 @@ struct cw_device {
 	CUmemoryPool pool;    /* set last, when the kernels are loaded */
 	CUfunction kernels[CW_KERNEL_COUNT];
 	uint64_t turns;
-	struct cw_slot slots[CW_SLOTS + CW_SMALL_SLOTS];
+	struct cw_staging slots[CW_SLOTS + CW_SMALL_SLOTS];
 };
 
 /* One thread's visit to a device. */
@@ -100,10 +100,10 @@ int cw_visit_check_range(uint64_t lowest, uint64_t span, bool by_kernel);
 /* staging.c */
 
 /* Take a slot that no DMA is using. Without @wait, -EAGAIN if that would take waiting. */
-int cw_slot_take(const struct cw_visit *visit, size_t size, bool wait, struct cw_slot **out);
+int cw_staging_take(const struct cw_visit *visit, size_t size, bool wait, struct cw_staging **out);
 /* The slot is in use until the work now on the stream has ended. */
-int cw_slot_mark(const struct cw_visit *visit, struct cw_slot *slot);
-void cw_slot_give(const struct cw_visit *visit, struct cw_slot *slot);
-void cw_slots_trim(const struct cw_visit *visit);
+int cw_staging_mark(const struct cw_visit *visit, struct cw_staging *slot);
+void cw_staging_give(const struct cw_visit *visit, struct cw_staging *slot);
+void cw_staging_trim(const struct cw_visit *visit);
 
 #endif

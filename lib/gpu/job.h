@@ -19,8 +19,8 @@ struct cw_job {
 	cow_buf *held;
 	CUdeviceptr scratch;
 	/* The part of a packed download that is on its way to staging. */
-	struct cw_slot *arriving;
-	struct cw_box arriving_box;
+	struct cw_staging *arriving;
+	struct cw_elements arriving_elements;
 	/* Of a comparison. Its first tally is the sum, once @tallied. */
 	struct cw_compare_argument compare;
 	CUdeviceptr tallies;
@@ -32,12 +32,12 @@ struct cw_job {
 /* Queue all of the job's order. After a failure, part of it may be queued. */
 int cw_job_run(struct cw_job *job);
 /* Copy between the host and the device with no kernel. */
-int cw_job_carry(struct cw_job *job, const struct cw_box *box, enum cw_route route);
+int cw_job_carry(struct cw_job *job, const struct cw_elements *elements, enum cw_route route);
 
-/* launch.c: both sides of the box are on the device. */
+/* launch.c: both sides of the elements are on the device. */
 
-int cw_launch_copy(const struct cw_job *job, struct cw_box box, bool converts);
-int cw_launch_compare(struct cw_job *job, struct cw_box box);
+int cw_launch_copy(const struct cw_job *job, struct cw_elements elements, bool converts);
+int cw_launch_compare(struct cw_job *job, struct cw_elements elements);
 
 /* As many as run at once. */
 static inline uint32_t cw_compare_blocks(const struct cw_device *device)

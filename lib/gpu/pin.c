@@ -19,7 +19,8 @@ struct cow_pin {
 	struct cw_pages extents[];
 };
 
-/* Taken inside the gate, so no fork finds it locked. A child's list has its ancestors' pins too. */
+/* Taken with fork blocked, so no fork finds it locked. A child's list has its ancestors' pins too.
+ */
 static pthread_mutex_t residents_lock = PTHREAD_MUTEX_INITIALIZER;
 static cow_pin *residents;
 
@@ -30,12 +31,12 @@ int cw_hold_beneath(const cow_buf *buf, cow_buf **out)
 
 	if (buf->mapping)
 		pthread_mutex_lock(&buf->mapping->lock);
-	piece.local = buf->local ? cw_local_get(buf->local) : NULL;
+	piece.proxy = buf->proxy ? cw_proxy_get(buf->proxy) : NULL;
 	piece.offset = buf->offset;
 	if (buf->mapping)
 		pthread_mutex_unlock(&buf->mapping->lock);
 	*out = NULL;
-	if (!piece.local)
+	if (!piece.proxy)
 		return 0;
 	err = cw_handle_new(cw_region_of(buf), piece, NULL, out);
 	if (!err)
@@ -59,13 +60,13 @@ unsigned cw_extents_of(const cow_buf *buf, struct cw_pages extents[CW_EXTENTS_MA
 	const struct cw_region *r = &cw_region_of(buf)->core;
 	const struct cw_version *version;
 
-	if (buf->local->sort == CW_FOREIGN)
+	if (buf->proxy->sort == CW_FOREIGN)
 		return 0;
-	if (buf->local->sort == CW_PLAIN) {
-		extents[0] = extent_of(r, buf->local->context);
+	if (buf->proxy->sort == CW_PLAIN) {
+		extents[0] = extent_of(r, buf->proxy->context);
 		return 1;
 	}
-	version = buf->local->layers->version;
+	version = buf->proxy->layers->version;
 	extents[0] = extent_of(r, version->base);
 	for (uint32_t i = 0; i < version->chunk_count; i++)
 		extents[1 + i] = extent_of(r, version->chunks[i].context);
@@ -134,8 +135,8 @@ static int register_pages(cow_pin *pin, const cow_buf *held, const struct cw_pag
 		if (!err && !(err = cw_ranges_pin(pin->region, pages, device)))
 			pin->extents[pin->count++] = pages;
 	}
-	if (cw_load(&held->local->guarded))
-		cw_os_protect(held->local->data, held->local->size, false);
+	if (cw_load(&held->proxy->guarded))
+		cw_os_protect(held->proxy->data, held->proxy->size, false);
 	return err;
 }
 
@@ -148,8 +149,8 @@ static int pin_held(const cow_buf *held, bool resident, int device, cow_pin **ou
 
 	if (!count)
 		return cw_fail(ENOTSUP, "they are in private memory, not in the region");
-	if (resident && held->local->sort == CW_PLAIN) {
-		uintptr_t first = (uintptr_t)held->local->data + held->offset;
+	if (resident && held->proxy->sort == CW_PLAIN) {
+		uintptr_t first = (uintptr_t)held->proxy->data + held->offset;
 
 		extents[0] = (struct cw_pages){ (char *)cw_round_down(first, CW_PAGE),
 						(char *)cw_round_up(first + held->size, CW_PAGE) };
@@ -198,12 +199,12 @@ void cow_pin_release(cow_pin *pin)
 {
 	if (!pin)
 		return;
-	cw_gate_enter();
+	cw_fork_block();
 	if (pin->resident)
 		unlock_pages(pin);
 	for (unsigned i = 0; !pin->resident && pin->forks == cw_forks() && i < pin->count; i++)
 		cw_ranges_unpin(pin->extents[i]);
 	cow_region_close(pin->region);
 	free(pin);
-	cw_gate_exit();
+	cw_fork_unblock();
 }

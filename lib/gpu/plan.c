@@ -20,10 +20,10 @@ static int check_alignment(const struct cw_order *order, const char *verb)
 {
 	for (int side = 0; side < 2; side++) {
 		bool complex = order->dtype[side] >= COW_COMPLEX64;
-		int64_t alignment = order->box.elem[side] >> complex;
+		int64_t alignment = order->elements.elem[side] >> complex;
 
 		if ((order->memory == CW_NO_HOST || side != order->host) &&
-		    order->box.at[side] % alignment)
+		    order->elements.at[side] % alignment)
 			return cw_fail(EINVAL,
 				       "%s: %s on the device must be aligned to %" PRId64 " bytes",
 				       verb, cow_dtype_name(order->dtype[side]), alignment);
@@ -35,7 +35,7 @@ static int take(struct cw_order *order, const char *verb, const struct cow_gpu_a
 		const int64_t *shape, int ndim)
 {
 	static const enum cw_host_memory memories[] = { CW_NO_HOST, CW_PAGEABLE, CW_PAGE_LOCKED };
-	int err = cw_box_init(&order->box, verb, arrays, shape, ndim, !order->compares);
+	int err = cw_elements_init(&order->elements, verb, arrays, shape, ndim, !order->compares);
 
 	if (err)
 		return err;
@@ -43,9 +43,9 @@ static int take(struct cw_order *order, const char *verb, const struct cow_gpu_a
 	order->memory = memories[arrays[order->host].place];
 	order->dtype[CW_TO] = arrays[CW_TO].dtype;
 	order->dtype[CW_FROM] = arrays[CW_FROM].dtype;
-	if (!order->box.ndim)
+	if (!order->elements.ndim)
 		return 0;
-	cw_box_order(&order->box, order->host);
+	cw_elements_order(&order->elements, order->host);
 	return order->converts || order->compares ? check_alignment(order, verb) : 0;
 }
 
@@ -77,72 +77,75 @@ int cw_order_compare(struct cw_order *order, const struct cow_gpu_array *a,
 	return take(order, "compare", (struct cow_gpu_array[]){ *a, *b }, shape, ndim);
 }
 
-static bool rows_pay(const struct cw_box *box)
+static bool rows_pay(const struct cw_elements *elements)
 {
-	int axes = cw_box_dma_axes(box, INT32_MAX);
-	uint64_t row = box->dim[0].n * box->elem[0], call = row;
+	int axes = cw_elements_dma_axes(elements, INT32_MAX);
+	uint64_t row = elements->dim[0].n * elements->elem[0], call = row;
 
 	for (int i = 1; i < axes; i++)
-		call *= box->dim[i].n;
-	return axes && row >= ROW_MIN && (axes == box->ndim || call >= CALL_MIN);
+		call *= elements->dim[i].n;
+	return axes && row >= ROW_MIN && (axes == elements->ndim || call >= CALL_MIN);
 }
 
-static bool sides_agree(const struct cw_box *box, const struct cw_box *other, int side)
+static bool sides_agree(const struct cw_elements *elements, const struct cw_elements *other,
+			int side)
 {
-	for (int i = 0; i < box->ndim; i++)
-		if (box->dim[i].step[side] != other->dim[i].step[side])
+	for (int i = 0; i < elements->ndim; i++)
+		if (elements->dim[i].step[side] != other->dim[i].step[side])
 			return false;
 	return true;
 }
 
 struct cw_plan cw_plan_choose(const struct cw_order *order)
 {
-	const struct cw_box *box = &order->box;
-	bool plain = !order->converts && !order->compares, kernel = !plain || !cw_box_is_run(box);
+	const struct cw_elements *elements = &order->elements;
+	bool plain = !order->converts && !order->compares,
+	     kernel = !plain || !cw_elements_is_run(elements);
 	int host = order->host;
-	struct cw_box wire = *box;
+	struct cw_elements wire = *elements;
 
 	if (order->memory == CW_NO_HOST)
 		return (struct cw_plan){ CW_WITHIN_DEVICE, kernel };
 	if (order->memory == CW_IN_PIECES || (order->memory == CW_PAGE_LOCKED && !kernel))
 		return (struct cw_plan){ CW_BY_SPAN, kernel };
-	if (order->memory == CW_PAGE_LOCKED && plain && rows_pay(box))
+	if (order->memory == CW_PAGE_LOCKED && plain && rows_pay(elements))
 		return (struct cw_plan){ CW_BY_ROWS, false };
 
-	cw_box_pack(&wire, !host, 0);
-	kernel = !plain || !sides_agree(box, &wire, !host);
-	cw_box_distinct(&wire, host);
+	cw_elements_pack(&wire, !host, 0);
+	kernel = !plain || !sides_agree(elements, &wire, !host);
+	cw_elements_distinct(&wire, host);
 	if (order->memory == CW_PAGEABLE)
 		return (struct cw_plan){ CW_BY_PACKING, kernel };
-	if (cw_box_is_run(&wire))
+	if (cw_elements_is_run(&wire))
 		return (struct cw_plan){ CW_BY_SPAN, true };
 	if (rows_pay(&wire))
 		return (struct cw_plan){ CW_BY_ROWS, true };
 	/* A download must not write the gaps. */
 	if (cw_order_goes_up(order) &&
-	    cw_box_span(box, host) / SPAN_FACTOR <= cw_box_bytes(box, host))
+	    cw_elements_span(elements, host) / SPAN_FACTOR <= cw_elements_bytes(elements, host))
 		return (struct cw_plan){ CW_BY_SPAN, true };
 	return (struct cw_plan){ CW_BY_PACKING, kernel };
 }
 
 static void print_route(const struct cw_order *order, struct cw_plan plan, char *text, size_t size)
 {
-	struct cw_box box = order->box;
+	struct cw_elements elements = order->elements;
 
 	if (plan.route == CW_BY_ROWS) {
 		if (plan.kernel) {
-			cw_box_pack(&box, !order->host, 0);
-			cw_box_distinct(&box, order->host);
+			cw_elements_pack(&elements, !order->host, 0);
+			cw_elements_distinct(&elements, order->host);
 		}
 		snprintf(text, size, "%dD DMA of %" PRIu64 " rows of %" PRId64 " bytes",
-			 cw_box_dma_axes(&box, INT32_MAX), cw_box_count(&box) / box.dim[0].n,
-			 box.dim[0].n * box.elem[order->host]);
+			 cw_elements_dma_axes(&elements, INT32_MAX),
+			 cw_elements_count(&elements) / elements.dim[0].n,
+			 elements.dim[0].n * elements.elem[order->host]);
 	} else if (plan.route == CW_BY_PACKING) {
 		snprintf(text, size, "%" PRIu64 " bytes packed through staging",
-			 cw_box_bytes(&box, order->host));
+			 cw_elements_bytes(&elements, order->host));
 	} else {
 		snprintf(text, size, "flat DMA of %" PRIu64 " bytes%s",
-			 cw_box_span(&box, order->host),
+			 cw_elements_span(&elements, order->host),
 			 order->memory == CW_IN_PIECES ? " in pieces, staged where not pinned" :
 							 "");
 	}
@@ -156,7 +159,7 @@ void cw_plan_print(const struct cw_order *order, char *text, size_t size)
 	char route[96], kernel[96];
 	struct cw_plan plan;
 
-	if (!order->box.ndim) {
+	if (!order->elements.ndim) {
 		snprintf(text, size, "%s: nothing", way);
 		return;
 	}

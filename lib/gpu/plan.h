@@ -3,7 +3,7 @@
 #ifndef CW_GPU_PLAN_H
 #define CW_GPU_PLAN_H
 
-#include "gpu/box.h"
+#include "gpu/elements.h"
 
 #define CW_PLAN_TEXT 256
 
@@ -23,7 +23,7 @@ enum cw_route {
 
 /* What the caller asked for. */
 struct cw_order {
-	struct cw_box box; /* in the order of the host's memory, if a side is there */
+	struct cw_elements elements; /* in the order of the host's memory, if a side is there */
 	enum cw_host_memory memory;
 	int host; /* that side */
 	bool compares, converts;

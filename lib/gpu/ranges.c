@@ -38,7 +38,7 @@ struct range {
 	uint32_t hold;
 };
 
-/* Taken inside the gate, so no fork finds it locked. */
+/* Taken with fork blocked, so no fork finds it locked. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct range *ranges;
 static unsigned forks;

@@ -24,7 +24,7 @@ unsigned cw_forks(void);
  * may follow. */
 enum cw_range_state cw_range_at(const char *at, size_t *size, bool for_dma);
 
-/* The rest inside the gate, and with a held buffer on these pages. */
+/* The rest with fork blocked, and with a held buffer on these pages. */
 
 /* Register what is not yet of the blocks that they touch, if they are in the pinned pool. */
 int cw_ranges_cover(cow_region *region, struct cw_pages pages, int device);
@@ -40,7 +40,7 @@ void cw_ranges_unpin(struct cw_pages pages);
 
 /*
  * A handle that keeps the shared memory beneath @buf, without sharing it: @buf stays as lazy as it
- * was. Children do not inherit it. It is NULL if the bytes have a private home. Inside the gate.
+ * was. Children do not inherit it. It is NULL if the bytes have a private home. With fork blocked.
  */
 int cw_hold_beneath(const cow_buf *buf, cow_buf **out);
 /*
@@ -59,7 +59,7 @@ void cw_cuda_unregister(int device, char *start);
 void cw_cuda_drain(void);
 /* Let go of the buffers of transfers that have ended. Gives whether any are left. */
 bool cw_transfers_reap(void);
-/* Whether a transfer holds a buffer on any of these pages. Inside the gate. */
+/* Whether a transfer holds a buffer on any of these pages. With fork blocked. */
 bool cw_transfers_hold(struct cw_pages pages);
 
 #endif

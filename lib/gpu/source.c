@@ -39,29 +39,29 @@ static int use_pointer(struct cw_job *job, const cow_buf *buf)
 	cow_release(job->held);
 	job->held = NULL;
 	job->order.memory = CW_PAGEABLE;
-	job->order.box.at[job->order.host] += (uintptr_t)cow_data(buf) - CW_NO_ADDRESS;
+	job->order.elements.at[job->order.host] += (uintptr_t)cow_data(buf) - CW_NO_ADDRESS;
 	return 0;
 }
 
 /* The held handle begins @skipped bytes into the caller's. */
 static int use_held(struct cw_job *job, size_t skipped)
 {
-	bool layered = job->held->local->sort == CW_LAYERED;
+	bool layered = job->held->proxy->sort == CW_LAYERED;
 
 	job->order.memory = layered ? CW_IN_PIECES : CW_PAGE_LOCKED;
-	job->order.box.at[job->order.host] +=
+	job->order.elements.at[job->order.host] +=
 		(layered ? 0 : (uintptr_t)cow_data(job->held)) - CW_NO_ADDRESS - skipped;
 	return 0;
 }
 
 static int choose_source(struct cw_job *job, cow_buf *buf, int device, bool unchanging)
 {
-	const struct cw_box *box = &job->order.box;
-	size_t first = cw_box_lowest(box, job->order.host) - CW_NO_ADDRESS;
+	const struct cw_elements *elements = &job->order.elements;
+	size_t first = cw_elements_lowest(elements, job->order.host) - CW_NO_ADDRESS;
 	int state = buf->mapping ? (int)cw_load(&buf->mapping->state) : -1;
 	bool in_place = state == CW_IN_PLACE || buf->flags & COW_SHARED;
 	/* Reading it through cow_data() could copy its runs to private pages. */
-	bool layered = !buf->mapping && buf->local->sort == CW_LAYERED;
+	bool layered = !buf->mapping && buf->proxy->sort == CW_LAYERED;
 	cow_buf *snapshot;
 	int err;
 
@@ -73,10 +73,10 @@ static int choose_source(struct cw_job *job, cow_buf *buf, int device, bool unch
 		return err;
 	if (!registered(job->held, device) && !layered)
 		return use_pointer(job, buf);
-	if (unchanging && (!buf->mapping || in_place || state == CW_THROUGH))
+	if (unchanging && (!buf->mapping || in_place || state == CW_MAPPED_SHARED))
 		return use_held(job, 0);
 	/* A region that is too full for the snapshot's dirty pages only costs speed. */
-	if ((err = cow_slice(buf, first, cw_box_span(box, job->order.host), &snapshot)))
+	if ((err = cow_slice(buf, first, cw_elements_span(elements, job->order.host), &snapshot)))
 		return buf->mapping ? use_pointer(job, buf) : err;
 	cow_release(job->held);
 	job->held = snapshot;

@@ -4,17 +4,17 @@
 #include "os/wait.h"
 
 /* An event that fails has no DMA left behind it either. */
-static bool idle(const struct cw_slot *slot)
+static bool idle(const struct cw_staging *slot)
 {
 	return cw_cuda.cuEventQuery(slot->event) != CUDA_ERROR_NOT_READY;
 }
 
 /* Locked. The slot that was used longest ago if it is idle, else a new one, else that one. */
-static struct cw_slot *choose(struct cw_slot *slots, int count, bool wait)
+static struct cw_staging *choose(struct cw_staging *slots, int count, bool wait)
 {
-	struct cw_slot *oldest = NULL, *empty = NULL;
+	struct cw_staging *oldest = NULL, *empty = NULL;
 
-	for (struct cw_slot *slot = slots; slot < slots + count; slot++) {
+	for (struct cw_staging *slot = slots; slot < slots + count; slot++) {
 		if (slot->taken)
 			continue;
 		if (!slot->memory)
@@ -27,13 +27,13 @@ static struct cw_slot *choose(struct cw_slot *slots, int count, bool wait)
 	if (empty)
 		return empty;
 	/* One stream that stands still should not hold up the others. */
-	for (struct cw_slot *slot = slots; slot < slots + count; slot++)
+	for (struct cw_staging *slot = slots; slot < slots + count; slot++)
 		if (!slot->taken && slot != oldest && idle(slot))
 			return slot;
 	return wait ? oldest : NULL;
 }
 
-static int fill(struct cw_slot *slot, size_t size)
+static int fill(struct cw_staging *slot, size_t size)
 {
 	void *memory;
 	int err = CU(cuEventCreate, &slot->event, CU_EVENT_DISABLE_TIMING);
@@ -48,11 +48,11 @@ static int fill(struct cw_slot *slot, size_t size)
 	return err;
 }
 
-int cw_slot_take(const struct cw_visit *visit, size_t size, bool wait, struct cw_slot **out)
+int cw_staging_take(const struct cw_visit *visit, size_t size, bool wait, struct cw_staging **out)
 {
 	struct cw_device *device = visit->device;
 	bool small = size <= CW_SMALL_SLOT_SIZE;
-	struct cw_slot *slot;
+	struct cw_staging *slot;
 	unsigned turns = 0;
 	int err;
 
@@ -71,13 +71,13 @@ int cw_slot_take(const struct cw_visit *visit, size_t size, bool wait, struct cw
 	err = slot->memory ? CU(cuEventSynchronize, slot->event) :
 			     fill(slot, small ? CW_SMALL_SLOT_SIZE : CW_SLOT_SIZE);
 	if (err)
-		cw_slot_give(visit, slot);
+		cw_staging_give(visit, slot);
 	else
 		*out = slot;
 	return err;
 }
 
-int cw_slot_mark(const struct cw_visit *visit, struct cw_slot *slot)
+int cw_staging_mark(const struct cw_visit *visit, struct cw_staging *slot)
 {
 	int err = CU(cuEventRecord, slot->event, visit->stream);
 
@@ -86,7 +86,7 @@ int cw_slot_mark(const struct cw_visit *visit, struct cw_slot *slot)
 	return err;
 }
 
-void cw_slot_give(const struct cw_visit *visit, struct cw_slot *slot)
+void cw_staging_give(const struct cw_visit *visit, struct cw_staging *slot)
 {
 	pthread_mutex_lock(&visit->device->lock);
 	slot->turn = ++visit->device->turns;
@@ -94,13 +94,13 @@ void cw_slot_give(const struct cw_visit *visit, struct cw_slot *slot)
 	pthread_mutex_unlock(&visit->device->lock);
 }
 
-void cw_slots_trim(const struct cw_visit *visit)
+void cw_staging_trim(const struct cw_visit *visit)
 {
 	struct cw_device *device = visit->device;
 
 	pthread_mutex_lock(&device->lock);
-	for (struct cw_slot *slot = device->slots; slot < device->slots + CW_COUNT(device->slots);
-	     slot++) {
+	for (struct cw_staging *slot = device->slots;
+	     slot < device->slots + CW_COUNT(device->slots); slot++) {
 		if (slot->taken || !slot->memory || !idle(slot))
 			continue;
 		cw_cuda.cuMemFreeHost(slot->memory);

@@ -27,7 +27,7 @@ struct cow_transfer {
 	cow_transfer *next, **link;
 };
 
-/* The lock is taken inside the gate, so no fork finds it locked. */
+/* The lock is taken with fork blocked, so no fork finds it locked. */
 static struct {
 	pthread_mutex_t lock;
 	cow_transfer *first, **end; /* oldest first */
@@ -43,14 +43,14 @@ static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static void lock(void)
 {
-	cw_gate_enter();
+	cw_fork_block();
 	pthread_mutex_lock(&holding.lock);
 }
 
 static void unlock(void)
 {
 	pthread_mutex_unlock(&holding.lock);
-	cw_gate_exit();
+	cw_fork_unblock();
 }
 
 static CUresult ask(const cow_transfer *transfer, CUresult (*question)(CUevent event))

@@ -15,38 +15,38 @@
 /* A long list of locks is read in parts, and can lose a line in between. */
 #define LISTING_TRIES 3
 
-static int lock_id(struct cw_region *r, int region_fd, struct cw_seat *seat)
+static int lock_id(struct cw_region *r, int region_fd, struct cw_membership *membership)
 {
 	int fd = cw_os_reopen(region_fd, O_RDWR), err;
 
 	if (fd < 0)
 		return fd;
-	seat->id = cw_add(&r->header->last_member, 1) & CW_MEMBER_IDS;
+	membership->id = cw_add(&r->header->last_member, 1) & CW_MEMBER_IDS;
 	CW_POINT("member.numbered");
-	err = cw_os_lock_byte(fd, seat->id, F_WRLCK);
+	err = cw_os_lock_byte(fd, membership->id, F_WRLCK);
 	if (!err)
-		err = cw_os_anchor(fd, r->stacked, &seat->anchor);
-	if (!err && seat == &r->seat && !r->identity.name[0])
-		err = cw_probe_coherence(r, fd, seat->anchor.page);
+		err = cw_os_anchor(fd, r->stacked, &membership->anchor);
+	if (!err && membership == &r->self && !r->identity.name[0])
+		err = cw_probe_coherence(r, fd, membership->anchor.page);
 	close(fd);
 	return err;
 }
 
-int cw_come_alive(struct cw_region *r, struct cw_seat *seat)
+int cw_come_alive(struct cw_region *r, struct cw_membership *membership)
 {
 	int fd = cw_region_fd(r), err = MIN(fd, 0);
-	bool own = seat == &r->seat;
+	bool own = membership == &r->self;
 
 	if (!err && own)
 		err = cw_route_take(r, fd);
 	if (!err)
-		err = lock_id(r, fd, seat);
+		err = lock_id(r, fd, membership);
 	if (!err && r->rendezvous.request && (!own || r->rendezvous.owner != getpid()))
-		err = cw_rendezvous_pass_on(r, &seat->name);
-	if (!err && own && !(err = cw_os_anchor_secure(&seat->anchor)))
-		err = cw_os_anchor_secure(&seat->name);
+		err = cw_rendezvous_pass_on(r, &membership->name);
+	if (!err && own && !(err = cw_os_anchor_secure(&membership->anchor)))
+		err = cw_os_anchor_secure(&membership->name);
 	if (err)
-		cw_vacate(seat);
+		cw_vacate(membership);
 	return err;
 }
 
@@ -64,22 +64,22 @@ static bool secure_if_able(struct cw_region *r, struct cw_anchor *anchor)
 
 void cw_settle_in(struct cw_region *r)
 {
-	cw_os_advise(r->seat.anchor.page, CW_PAGE, CW_ADVISE_NO_FORK);
-	if (!secure_if_able(r, &r->seat.anchor))
-		for (uint64_t frail = 0; frail < r->seat.id;)
-			if (cw_cas(&r->header->frail, &frail, r->seat.id))
+	cw_os_advise(r->self.anchor.page, CW_PAGE, CW_ADVISE_NO_FORK);
+	if (!secure_if_able(r, &r->self.anchor))
+		for (uint64_t frail = 0; frail < r->self.id;)
+			if (cw_cas(&r->header->frail, &frail, r->self.id))
 				break;
-	if (!secure_if_able(r, &r->seat.name))
+	if (!secure_if_able(r, &r->self.name))
 		cw_rendezvous_distrust(r);
-	cw_rendezvous_inherit(r, &r->seat.name);
+	cw_rendezvous_inherit(r, &r->self.name);
 	cw_route_announce(r);
 }
 
-void cw_vacate(struct cw_seat *seat)
+void cw_vacate(struct cw_membership *membership)
 {
-	cw_os_anchor_drop(&seat->anchor);
-	cw_os_anchor_drop(&seat->name);
-	*seat = (struct cw_seat){ 0 };
+	cw_os_anchor_drop(&membership->anchor);
+	cw_os_anchor_drop(&membership->name);
+	*membership = (struct cw_membership){ 0 };
 }
 
 pid_t cw_member_pid(const struct cw_member *member)
@@ -98,9 +98,9 @@ bool cw_member_vanished(const struct cw_member *member)
 	return pid && cw_os_ended(pid);
 }
 
-/* The seats whose locks have not been seen yet. */
+/* The memberships whose locks have not been seen yet. */
 struct unseen {
-	struct cw_seat *seats;
+	struct cw_membership *memberships;
 	unsigned count;
 	uint64_t own;
 };
@@ -112,32 +112,33 @@ static void strike_off(uint64_t id, void *arg)
 	if (id == unseen->own)
 		unseen->own = 0;
 	for (unsigned i = unseen->count; i--;)
-		if (unseen->seats[i].id == id)
-			unseen->seats[i] = unseen->seats[--unseen->count];
+		if (unseen->memberships[i].id == id)
+			unseen->memberships[i] = unseen->memberships[--unseen->count];
 }
 
 /* With no descriptor to ask, the kernel's list of locks and the members' pids still tell much. */
-static int keep_dead_by_hearsay(struct cw_region *r, struct cw_seat *seats, unsigned count, int err)
+static int keep_dead_by_hearsay(struct cw_region *r, struct cw_membership *memberships,
+				unsigned count, int err)
 {
-	struct unseen unseen = { seats, count, r->seat.id };
+	struct unseen unseen = { memberships, count, r->self.id };
 	const struct cw_member *member = NULL;
 	int dead = 0;
 
 	for (int tries = 0; tries < LISTING_TRIES && unseen.count && !dead; tries++) {
 		/* A list that lacks this member's own lock proves nothing. */
-		if (cw_os_list_locks(r->device, r->inode, strike_off, &unseen) && r->seat.id &&
+		if (cw_os_list_locks(r->device, r->inode, strike_off, &unseen) && r->self.id &&
 		    !unseen.own)
 			return unseen.count;
 		for (unsigned i = 0; i < unseen.count; i++) {
-			member = cw_member_with(r, seats[i].id);
+			member = cw_member_with(r, memberships[i].id);
 			if (member && cw_member_vanished(member))
-				seats[dead++] = seats[i];
+				memberships[dead++] = memberships[i];
 		}
 	}
 	if (dead || !unseen.count)
 		return dead;
 	return cw_fail(-err, "cannot tell whether member %" PRIu64 " (pid %u) is alive: %s",
-		       seats[unseen.count - 1].id, member ? cw_load(&member->pid) : 0,
+		       memberships[unseen.count - 1].id, member ? cw_load(&member->pid) : 0,
 		       cow_last_error());
 }
 
@@ -156,18 +157,19 @@ static int doubt_frail(const struct cw_region *r, uint64_t id)
 		cw_load(&member->pid));
 }
 
-int cw_keep_dead(struct cw_region *r, struct cw_seat *seats, unsigned count)
+int cw_keep_dead(struct cw_region *r, struct cw_membership *memberships, unsigned count)
 {
 	int fd = count ? cw_region_fd(r) : 0, dead = 0, err = 0, doubt = 0;
 
 	if (fd < 0)
-		return keep_dead_by_hearsay(r, seats, count, fd);
+		return keep_dead_by_hearsay(r, memberships, count, fd);
 	for (unsigned i = 0; i < count && err >= 0; i++) {
-		err = seats[i].id < CW_NUMBER_MAX ? cw_os_locked(fd, seats[i].id, 1) : 0;
-		if (!err && doubt_frail(r, seats[i].id))
+		err = memberships[i].id < CW_NUMBER_MAX ? cw_os_locked(fd, memberships[i].id, 1) :
+							  0;
+		if (!err && doubt_frail(r, memberships[i].id))
 			doubt = -ENOLCK;
 		else if (!err)
-			seats[dead++] = seats[i];
+			memberships[dead++] = memberships[i];
 	}
 	/* The number may have been closed, or have become another file's, meanwhile. */
 	if ((dead || err < 0) && cw_region_fd(r) != fd)
@@ -179,7 +181,7 @@ int cw_keep_dead(struct cw_region *r, struct cw_seat *seats, unsigned count)
 
 int cw_member_state(struct cw_region *r, uint64_t id)
 {
-	int dead = cw_keep_dead(r, &(struct cw_seat){ .id = id }, 1);
+	int dead = cw_keep_dead(r, &(struct cw_membership){ .id = id }, 1);
 
 	return dead < 0 ? dead : !dead;
 }

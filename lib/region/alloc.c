@@ -32,7 +32,7 @@ static void add_spares(struct cw_region *r, struct job *job, uint32_t wanted)
 
 		/* In a pipeline the slot is still in the cache of the consumer that freed it. */
 		cw_prefetch_to_write(cw_bytes(r, &job->model));
-		hold = cw_context_create(r, &job->model, cw_owner(CW_OWNER_SPARE, r->seat.id));
+		hold = cw_context_create(r, &job->model, cw_owner(CW_OWNER_SPARE, r->self.id));
 		cw_mark(&r->header->spares, hold);
 		request->spares[request->spare_count++] = hold;
 	}

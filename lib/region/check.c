@@ -517,7 +517,7 @@ int cw_check(struct cw_region *r)
 {
 	int err;
 
-	if (r->seat.id) {
+	if (r->self.id) {
 		err = cw_lock(r, CW_PATIENTLY);
 		if (err)
 			return verdict(r, err);

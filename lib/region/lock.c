@@ -57,12 +57,12 @@ static int take_word(struct cw_region *r, struct wait *wait, uint64_t deadline)
 	for (;;) {
 		uint64_t seen = cw_load(wait->word);
 		int alive =
-			seen && seen >> 1 != r->seat.id ? cw_member_state(r, seen >> 1) : !!seen;
+			seen && seen >> 1 != r->self.id ? cw_member_state(r, seen >> 1) : !!seen;
 		int err;
 
 		if (!alive) {
 			/* Others may be asleep still, so the next unlock has to wake one. */
-			if (cw_cas(wait->word, &seen, r->seat.id << 1 | 1))
+			if (cw_cas(wait->word, &seen, r->self.id << 1 | 1))
 				return seen ? CW_ORPHANED : 0;
 			continue;
 		}
@@ -116,7 +116,7 @@ int cw_mutex_contend(struct cw_region *r, uint64_t *word, enum cw_patience patie
 
 	if (spin_for(r, word))
 		return 0;
-	/* The callers may be outside the gate, and asking after a member opens files. */
+	/* The callers may be with fork allowed, and asking after a member opens files. */
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
 	deadline = cw_timeout_for_member();
 	err = take_word(r, &wait, briefly());
@@ -209,7 +209,7 @@ uint64_t cw_observe(struct cw_region *r)
 {
 	uint64_t epoch;
 
-	if (r->seat.id && !cw_lock(r, CW_BRIEFLY))
+	if (r->self.id && !cw_lock(r, CW_BRIEFLY))
 		return OWN_LOCK;
 	/* Both pair with the unlock of the last writer. */
 	epoch = cw_acquire(&r->header->epoch);

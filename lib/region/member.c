@@ -19,7 +19,7 @@
 
 static void introduce(struct cw_region *r)
 {
-	struct cw_member *member = &r->members[r->seat.entry];
+	struct cw_member *member = &r->members[r->self.entry];
 	struct stat status;
 
 	member->pid_namespace = stat("/proc/self/ns/pid", &status) ? 0 : status.st_ino;
@@ -30,7 +30,7 @@ static void introduce(struct cw_region *r)
 }
 
 /* It needs no lock, so that whoever takes that has an entry, with a pid to name. */
-static int take_entry(struct cw_region *r, struct cw_seat *seat)
+static int take_entry(struct cw_region *r, struct cw_membership *membership)
 {
 	uint32_t entry = 1, raised;
 	int err = 0;
@@ -40,11 +40,11 @@ static int take_entry(struct cw_region *r, struct cw_seat *seat)
 			struct cw_member *member = &r->members[entry];
 
 			if (cw_load(&member->id) ||
-			    !cw_cas(&member->id, &(uint64_t){ 0 }, seat->id))
+			    !cw_cas(&member->id, &(uint64_t){ 0 }, membership->id))
 				continue;
 			CW_POINT("member.joined");
 			member->joined_ms = cw_os_wall_ms();
-			seat->entry = entry;
+			membership->entry = entry;
 			return 0;
 		}
 		err = cw_table_raise(r, CW_MEMBERS, CW_LAST_RESORT, &raised);
@@ -52,26 +52,26 @@ static int take_entry(struct cw_region *r, struct cw_seat *seat)
 	return err;
 }
 
-int cw_member_join(struct cw_region *r, struct cw_seat *seat)
+int cw_member_join(struct cw_region *r, struct cw_membership *membership)
 {
-	int err = cw_come_alive(r, seat);
+	int err = cw_come_alive(r, membership);
 
-	if (!err && take_entry(r, seat) && !(err = cw_reap(r, CW_PATIENTLY)))
-		err = take_entry(r, seat);
+	if (!err && take_entry(r, membership) && !(err = cw_reap(r, CW_PATIENTLY)))
+		err = take_entry(r, membership);
 	if (err) {
-		cw_vacate(seat);
+		cw_vacate(membership);
 		if (err == -ENOSPC && cw_table_top(r, CW_MEMBERS) > CW_MEMBERS_MAX)
 			err = cw_fail(EUSERS, "it has %d members, the limit", CW_MEMBERS_MAX);
 		return cw_region_failed(r, err);
 	}
-	if (seat == &r->seat)
+	if (membership == &r->self)
 		introduce(r);
 	return 0;
 }
 
-void cw_member_inherit(struct cw_region *r, const struct cw_seat *seat)
+void cw_member_inherit(struct cw_region *r, const struct cw_membership *membership)
 {
-	r->seat = *seat;
+	r->self = *membership;
 	introduce(r);
 }
 
@@ -86,26 +86,26 @@ bool cw_any_member(struct cw_region *r)
 	return false;
 }
 
-static bool among(const struct cw_seat *seats, size_t count, uint64_t id)
+static bool among(const struct cw_membership *memberships, size_t count, uint64_t id)
 {
 	for (size_t i = 0; i < count; i++)
-		if (seats[i].id == id)
+		if (memberships[i].id == id)
 			return true;
 	return false;
 }
 
-static bool died_in_section(const struct cw_region *r, const struct cw_seat *seat)
+static bool died_in_section(const struct cw_region *r, const struct cw_membership *membership)
 {
-	const struct cw_member *member = &r->members[seat->entry];
+	const struct cw_member *member = &r->members[membership->entry];
 
-	return cw_load(&member->id) == seat->id && cw_in_section(member);
+	return cw_load(&member->id) == membership->id && cw_in_section(member);
 }
 
 /*
  * Lock, after a repair if one of these died in a section. That can wait, so if a living member does
- * not leave its own section soon, they are taken off @seats instead, for a later reaping.
+ * not leave its own section soon, they are taken off @memberships instead, for a later reaping.
  */
-static int enter_to_evict(struct cw_region *r, struct cw_seat *seats, size_t *count,
+static int enter_to_evict(struct cw_region *r, struct cw_membership *memberships, size_t *count,
 			  enum cw_patience patience)
 {
 	int err = cw_lock(r, patience);
@@ -114,11 +114,11 @@ static int enter_to_evict(struct cw_region *r, struct cw_seat *seats, size_t *co
 	if (err)
 		return err;
 	for (size_t i = 0; i < *count; i++) {
-		struct cw_seat seat = seats[i];
+		struct cw_membership membership = memberships[i];
 
-		if (!died_in_section(r, &seat)) {
-			seats[i] = seats[whole];
-			seats[whole++] = seat;
+		if (!died_in_section(r, &membership)) {
+			memberships[i] = memberships[whole];
+			memberships[whole++] = membership;
 		}
 	}
 	if (whole < *count &&
@@ -130,11 +130,12 @@ static int enter_to_evict(struct cw_region *r, struct cw_seat *seats, size_t *co
 	return 0;
 }
 
-/* Gives how many of the seats were still there. An entry goes last, or its holds would be lost. */
-static int evict(struct cw_region *r, struct cw_seat *seats, size_t count,
+/* Gives how many of the memberships were still there. An entry goes last, or its holds would be
+ * lost. */
+static int evict(struct cw_region *r, struct cw_membership *memberships, size_t count,
 		 enum cw_patience patience)
 {
-	int err = enter_to_evict(r, seats, &count, patience), evicted = 0;
+	int err = enter_to_evict(r, memberships, &count, patience), evicted = 0;
 	unsigned dropped = 0;
 	uint64_t spared = 0;
 
@@ -145,7 +146,7 @@ static int evict(struct cw_region *r, struct cw_seat *seats, size_t count,
 
 		if (owner == spared || !cw_owner_is_member(owner))
 			continue;
-		if (!among(seats, count, cw_owner_value(owner))) {
+		if (!among(memberships, count, cw_owner_value(owner))) {
 			spared = owner;
 			continue;
 		}
@@ -160,12 +161,12 @@ static int evict(struct cw_region *r, struct cw_seat *seats, size_t count,
 	if (err)
 		return err;
 	for (size_t i = 0; i < count; i++) {
-		if (cw_load(&r->members[seats[i].entry].id) != seats[i].id)
+		if (cw_load(&r->members[memberships[i].entry].id) != memberships[i].id)
 			continue;
 		/* First, or the entry's next member would have this pid for a moment. */
-		cw_store(&r->members[seats[i].entry].pid, 0);
+		cw_store(&r->members[memberships[i].entry].pid, 0);
 		/* Pairs with the swap in take_entry(). */
-		cw_release(&r->members[seats[i].entry].id, 0);
+		cw_release(&r->members[memberships[i].entry].id, 0);
 		CW_POINT("member.left");
 		evicted++;
 	}
@@ -174,25 +175,25 @@ static int evict(struct cw_region *r, struct cw_seat *seats, size_t count,
 }
 
 /* If the lock cannot be had, the member simply looks dead from here on, and is reaped. */
-void cw_member_leave(struct cw_region *r, struct cw_seat *seat)
+void cw_member_leave(struct cw_region *r, struct cw_membership *membership)
 {
-	evict(r, seat, 1, CW_BRIEFLY);
-	cw_vacate(seat);
+	evict(r, membership, 1, CW_BRIEFLY);
+	cw_vacate(membership);
 }
 
 /* Of the entries from @first on. */
 static int reap_batch(struct cw_region *r, uint32_t first, enum cw_patience patience)
 {
 	uint32_t end = MIN(first + REAP_BATCH, cw_table_top(r, CW_MEMBERS));
-	struct cw_seat dead[REAP_BATCH];
+	struct cw_membership dead[REAP_BATCH];
 	int count = 0;
 
 	for (uint32_t entry = first; entry < end; entry++) {
 		/* Pairs with the swap in take_entry(): the member is alive by then. */
 		uint64_t id = cw_acquire(&r->members[entry].id);
 
-		if (id && id != r->seat.id)
-			dead[count++] = (struct cw_seat){ .id = id, .entry = entry };
+		if (id && id != r->self.id)
+			dead[count++] = (struct cw_membership){ .id = id, .entry = entry };
 	}
 	count = cw_keep_dead(r, dead, count);
 	/* If there is no telling, they count as alive. */
@@ -268,7 +269,7 @@ int cw_blame(struct cw_region *r, int err, uint64_t id, const char *doing)
 	const char *state = "";
 	char who[96];
 
-	if (pid && member->pid_namespace != r->members[r->seat.entry].pid_namespace)
+	if (pid && member->pid_namespace != r->members[r->self.entry].pid_namespace)
 		state = ", in another pid namespace";
 	else if (pid && cw_os_stopped(pid))
 		state = ", stopped";

@@ -309,7 +309,7 @@ int cw_name_claim(struct cw_region *r, const char *name, uint32_t *hold, uint64_
 		if (cw_owner_tag(owner) == CW_OWNER_REGION)
 			return -EEXIST;
 		*claimer = cw_owner_value(owner);
-		if (reaped || *claimer == r->seat.id || (err = cw_member_state(r, *claimer)) > 0)
+		if (reaped || *claimer == r->self.id || (err = cw_member_state(r, *claimer)) > 0)
 			return -EBUSY;
 		if (err || (err = cw_reap(r, CW_PATIENTLY)))
 			return cw_region_failed(r, err);

@@ -195,8 +195,8 @@ static int find_again(struct cw_region *r)
 			cw_store(&r->search_after_ns, cw_os_now_ns() + SEARCH_PAUSE_NS);
 	}
 	fd = if_region(r, fd);
-	if (fd < 0 && r->seat.anchor.page)
-		fd = if_region(r, cw_os_reopen_mapped(r->seat.anchor.page, O_RDWR));
+	if (fd < 0 && r->self.anchor.page)
+		fd = if_region(r, cw_os_reopen_mapped(r->self.anchor.page, O_RDWR));
 	return fd;
 }
 

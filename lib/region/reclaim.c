@@ -168,7 +168,7 @@ void cw_keep_to_cap(struct cw_region *r)
 	cw_leave(r);
 }
 
-void cw_hollow(struct cw_region *r, uint32_t hold, uint64_t offset, uint64_t size)
+void cw_punch_held(struct cw_region *r, uint32_t hold, uint64_t offset, uint64_t size)
 {
 	struct cw_context *context = cw_held(r, hold);
 	uint32_t first = cw_page_of(r, context->pool, offset) / CW_BLOCK_PAGES;
@@ -176,7 +176,7 @@ void cw_hollow(struct cw_region *r, uint32_t hold, uint64_t offset, uint64_t siz
 	if (cw_lock(r, CW_BRIEFLY))
 		return;
 	context->flags |= CW_HOLEY;
-	CW_POINT("reclaim.hollowing");
+	CW_POINT("reclaim.punching_held");
 	if (!punch_blocks(r, context->pool, first, first + size / CW_HUGE, false, CW_BRIEFLY))
 		cw_unlock(r);
 	cw_event_signal(&r->header->freed);

@@ -27,7 +27,7 @@ struct cw_geometry {
 };
 
 /* A membership: this process's own, or one taken for a child that is about to be forked. */
-struct cw_seat {
+struct cw_membership {
 	uint64_t id;		 /* 0 if there is none */
 	uint32_t entry;		 /* in the member table */
 	struct cw_anchor anchor; /* keeps the id's byte locked */
@@ -42,7 +42,7 @@ struct cw_region {
 	struct cw_hold *holds;
 	struct cw_member *members;
 	struct cw_slab *slabs;
-	struct cw_seat seat;
+	struct cw_membership self;
 	uint8_t class_of[CW_SMALL_MAX / CW_ALIGN + 1];
 	bool inspecting;
 	bool cannot_punch;
@@ -64,7 +64,7 @@ struct cw_region {
 
 static inline uint64_t cw_self(const struct cw_region *r)
 {
-	return cw_owner(CW_OWNER_MEMBER, r->seat.id);
+	return cw_owner(CW_OWNER_MEMBER, r->self.id);
 }
 
 static inline struct cw_context *cw_held(const struct cw_region *r, uint32_t hold)
@@ -175,7 +175,7 @@ static inline bool cw_mutex_try(struct cw_region *r, uint64_t *word)
 {
 	uint64_t unlocked = 0;
 
-	return cw_cas(word, &unlocked, r->seat.id << 1);
+	return cw_cas(word, &unlocked, r->self.id << 1);
 }
 
 /* Lock a word in the region: 0, CW_ORPHANED, or a negative errno such as -ETIMEDOUT. */
@@ -232,12 +232,12 @@ void cw_section_end(struct cw_region *r);
 
 /* alive.c */
 
-/* Give @seat a new id, which is alive until cw_vacate(), exit or exec. */
-int cw_come_alive(struct cw_region *r, struct cw_seat *seat);
-/* Once r->seat is this process's own, also by a fork, and its entry has the pid. */
+/* Give @membership a new id, which is alive until cw_vacate(), exit or exec. */
+int cw_come_alive(struct cw_region *r, struct cw_membership *membership);
+/* Once r->self is this process's own, also by a fork, and its entry has the pid. */
 void cw_settle_in(struct cw_region *r);
-/* Give up this process's part in a seat. A child that has been forked keeps its own. */
-void cw_vacate(struct cw_seat *seat);
+/* Give up this process's part in a membership. A child that has been forked keeps its own. */
+void cw_vacate(struct cw_membership *membership);
 /* A member's pid, if it is of this pid namespace; else 0. */
 pid_t cw_member_pid(const struct cw_member *member);
 /* Whether its pid has ended, which is proof of death. */
@@ -246,17 +246,18 @@ bool cw_member_vanished(const struct cw_member *member);
 int cw_member_state(struct cw_region *r, uint64_t id);
 /* In doubt, it is. So do not wait for this to change: ask cw_member_state(). */
 bool cw_member_alive(struct cw_region *r, uint64_t id);
-/* Move the dead among @seats to the front. Gives their number, or fails as cw_member_state(). */
-int cw_keep_dead(struct cw_region *r, struct cw_seat *seats, unsigned count);
+/* Move the dead among @memberships to the front. Gives their number, or fails as cw_member_state().
+ */
+int cw_keep_dead(struct cw_region *r, struct cw_membership *memberships, unsigned count);
 
 /* member.c */
 
-/* Take a seat: &r->seat to become a member, or another for a child. */
-int cw_member_join(struct cw_region *r, struct cw_seat *seat);
-/* Drop all that the seat holds, and give it up. */
-void cw_member_leave(struct cw_region *r, struct cw_seat *seat);
-/* Make @seat, which a parent took, this process's own. */
-void cw_member_inherit(struct cw_region *r, const struct cw_seat *seat);
+/* Take a membership: &r->self to become a member, or another for a child. */
+int cw_member_join(struct cw_region *r, struct cw_membership *membership);
+/* Drop all that the membership holds, and give it up. */
+void cw_member_leave(struct cw_region *r, struct cw_membership *membership);
+/* Make @membership, which a parent took, this process's own. */
+void cw_member_inherit(struct cw_region *r, const struct cw_membership *membership);
 /* Repair now what dead members have left half changed, under the lock or in sections. */
 void cw_repair_if_needed(struct cw_region *r);
 /* Its entry, or NULL. */
@@ -365,7 +366,7 @@ static inline void cw_mark(struct cw_marks *marks, uint32_t hold)
 static inline void cw_spare_put(struct cw_region *r, uint32_t hold)
 {
 	/* Pairs with the swap of whoever takes it, for the last reads of the bytes. */
-	cw_release(&r->holds[hold].owner, cw_owner(CW_OWNER_SPARE, r->seat.id));
+	cw_release(&r->holds[hold].owner, cw_owner(CW_OWNER_SPARE, r->self.id));
 	CW_POINT("spare.put");
 	cw_mark(&r->header->spares, hold);
 }
@@ -383,7 +384,7 @@ void cw_spares_drop(struct cw_region *r, const uint32_t *holds, unsigned count);
  */
 static inline bool cw_spare_take(struct cw_region *r, uint32_t hold)
 {
-	uint64_t spare = cw_owner(CW_OWNER_SPARE, r->seat.id);
+	uint64_t spare = cw_owner(CW_OWNER_SPARE, r->self.id);
 	bool taken = cw_cas(&r->holds[hold].owner, &spare, cw_self(r));
 
 	CW_POINT("spare.taken");
@@ -418,7 +419,7 @@ void cw_keep_to_cap(struct cw_region *r);
 /* Reap, take away all spares, and give back all that is free. */
 int cw_trim(struct cw_region *r);
 /* Give back whole blocks of a context that nobody can see, whose sole holder is the caller. */
-void cw_hollow(struct cw_region *r, uint32_t hold, uint64_t offset, uint64_t size);
+void cw_punch_held(struct cw_region *r, uint32_t hold, uint64_t offset, uint64_t size);
 
 /* ticket.c */
 

@@ -17,7 +17,7 @@
 
 static uint64_t *own_count(struct cw_region *r)
 {
-	return &r->members[r->seat.entry].sections;
+	return &r->members[r->self.entry].sections;
 }
 
 static bool frozen(const struct cw_region *r)
@@ -76,7 +76,7 @@ static int look(struct cw_region *r, bool close, uint64_t *id)
 		if (!cw_in_section(member))
 			continue;
 		*id = cw_load(&member->id);
-		alive = *id == r->seat.id ? 1 : cw_member_state(r, *id);
+		alive = *id == r->self.id ? 1 : cw_member_state(r, *id);
 		if (alive)
 			return alive < 0 ? alive : -EBUSY;
 		if (!close)

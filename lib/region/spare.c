@@ -54,7 +54,7 @@ static const enum cw_owner_tag spare_tag = CW_OWNER_SPARE, dropped_tag = CW_OWNE
 /* A death before the marks are set leaves a hold that is reaped with its member. */
 void cw_hold_leave_behind(struct cw_region *r, uint32_t hold)
 {
-	(void)cw_swap(&r->holds[hold].owner, cw_owner(CW_OWNER_DROPPED, r->seat.id));
+	(void)cw_swap(&r->holds[hold].owner, cw_owner(CW_OWNER_DROPPED, r->self.id));
 	CW_POINT("hold.left_behind");
 	cw_mark(&r->header->dropped, hold);
 	(void)cw_swap(&r->header->any_dropped, 1);
@@ -75,7 +75,7 @@ void cw_spares_drop(struct cw_region *r, const uint32_t *holds, unsigned count)
 
 	for (unsigned i = 0; i < count; i++) {
 		if (locked)
-			cw_hold_seize(r, holds[i], cw_owner(CW_OWNER_SPARE, r->seat.id));
+			cw_hold_seize(r, holds[i], cw_owner(CW_OWNER_SPARE, r->self.id));
 		else if (cw_spare_take(r, holds[i]))
 			cw_hold_leave_behind(r, holds[i]);
 	}

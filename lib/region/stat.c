@@ -45,7 +45,7 @@ static uint64_t count_members(struct cw_region *r)
 	for (uint32_t entry = cw_table_top(r, CW_MEMBERS); --entry;) {
 		uint64_t id = cw_acquire(&r->members[entry].id);
 
-		count += id && (r->seat.id || cw_member_alive(r, id));
+		count += id && (r->self.id || cw_member_alive(r, id));
 	}
 	return count;
 }
@@ -106,7 +106,7 @@ int cw_stat(struct cw_region *r, enum cow_stat which, uint64_t *out)
 	uint64_t token;
 	int err;
 
-	if (r->seat.id) {
+	if (r->self.id) {
 		cw_reap(r, CW_BRIEFLY);
 		if (which == COW_STAT_WARM || which == COW_STAT_LARGEST_FREE)
 			cw_keep_to_cap(r);

@@ -25,7 +25,7 @@ static struct node node_at(cow_pending *set, cow_node number)
 {
 	const struct cw_place *place = cw_place_of(set, number);
 
-	return (struct node){ set, number, &set->object.region->core, cw_cell_at(place, number),
+	return (struct node){ set, number, &set->object.region->core, cw_counter_at(place, number),
 			      place->stretch.max_pending };
 }
 
@@ -36,7 +36,7 @@ static enum cow_input_state state_of(uint64_t input)
 
 static uint64_t my_claim(const struct node *node)
 {
-	return node->r->seat.id << CW_INPUT_BITS | COW_INPUT_CLAIMED;
+	return node->r->self.id << CW_INPUT_BITS | COW_INPUT_CLAIMED;
 }
 
 static struct cow_counts counts_of(const struct node *node)

@@ -74,28 +74,30 @@ static __attribute__((cold, noinline)) int wake(struct cw_event *event)
 	return 0;
 }
 
-static ALWAYS_INLINE bool swap_word(void *cell, unsigned bits, uint64_t old, uint64_t word)
+static ALWAYS_INLINE bool swap_word(void *counter, unsigned bits, uint64_t old, uint64_t word)
 {
 	if (bits == CW_PACKED_BITS)
-		return cw_cas((uint8_t *)cell, &(uint8_t){ old }, word);
-	return cw_cas((uint64_t *)cell, &old, word);
+		return cw_cas((uint8_t *)counter, &(uint8_t){ old }, word);
+	return cw_cas((uint64_t *)counter, &old, word);
 }
 
-static ALWAYS_INLINE int change_cell(cow_pending *set, cow_node node, const struct cw_place *place,
-				     unsigned bits, enum cw_change change, uint32_t amount,
-				     struct cow_counts *out)
+static ALWAYS_INLINE int change_counter(cow_pending *set, cow_node node,
+					const struct cw_place *place, unsigned bits,
+					enum cw_change change, uint32_t amount,
+					struct cow_counts *out)
 {
-	/* As cw_cell_at(), with the stride as a constant. */
-	void *cell = (void *)(place->origin + (uintptr_t)node * (bits == CW_PACKED_BITS ? 1 : 8));
+	/* As cw_counter_at(), with the stride as a constant. */
+	void *counter =
+		(void *)(place->origin + (uintptr_t)node * (bits == CW_PACKED_BITS ? 1 : 8));
 	struct cow_counts counts;
 	uint64_t old, word;
 
 	do {
-		word = old = bits == CW_PACKED_BITS ? cw_load((uint8_t *)cell) :
-						      cw_load((uint64_t *)cell);
+		word = old = bits == CW_PACKED_BITS ? cw_load((uint8_t *)counter) :
+						      cw_load((uint64_t *)counter);
 		if (cw_unlikely(!apply(&place->stretch, bits, change, amount, &word)))
 			return refuse(set, node, change, amount, old);
-	} while (cw_unlikely(!swap_word(cell, bits, old, word)));
+	} while (cw_unlikely(!swap_word(counter, bits, old, word)));
 	CW_POINT("counts.changed");
 	counts = cw_counts_in(word, bits);
 	counts.became_ready = !counts.pending && cw_counts_in(old, bits).pending;
@@ -123,9 +125,10 @@ static ALWAYS_INLINE int change_node(cow_pending *set, cow_node node, enum cw_ch
 		const struct cw_place *place = cw_place_of(set, node);
 
 		if (place->stretch.kind == CW_NODE_PACKED)
-			return change_cell(set, node, place, CW_PACKED_BITS, change, amount, out);
+			return change_counter(set, node, place, CW_PACKED_BITS, change, amount,
+					      out);
 		if (place->stretch.kind == CW_NODE_LARGE)
-			return change_cell(set, node, place, CW_LARGE_BITS, change, amount, out);
+			return change_counter(set, node, place, CW_LARGE_BITS, change, amount, out);
 	}
 	return change_slowly(set, node, change, amount);
 }
@@ -214,7 +217,7 @@ static int wait_failed(const struct goal *goal, struct cow_counts counts, int er
 			      0;
 
 	if (id) {
-		cw_gate_enter();
+		cw_fork_block();
 		cw_end(cw_blame(&set->object.region->core, err, id, doing));
 	}
 	return cw_object_fail(&set->object, -err,

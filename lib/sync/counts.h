@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* A process's handle on a set of pending counts, and the words of its cells. */
+/* A process's handle on a set of pending counts, and the words of its counters. */
 #ifndef CW_SYNC_COUNTS_H
 #define CW_SYNC_COUNTS_H
 
@@ -7,11 +7,11 @@
 
 struct cow_pending_layout {
 	uint32_t nodes, stretch_count, room;
-	uint64_t cell_bytes;
+	uint64_t counter_bytes;
 	struct cw_stretch *stretches;
 };
 
-/* A checked copy of a stretch, and where its cells are. */
+/* A checked copy of a stretch, and where its counters are. */
 struct cw_place {
 	uintptr_t origin; /* where node 0 would be, if the stretch began with it */
 	cow_node first;
@@ -42,7 +42,7 @@ static inline const struct cw_place *cw_place_of(const cow_pending *set, cow_nod
 	return &set->places[set->place_of[node]];
 }
 
-static inline void *cw_cell_at(const struct cw_place *place, cow_node node)
+static inline void *cw_counter_at(const struct cw_place *place, cow_node node)
 {
 	return (void *)(place->origin + (uintptr_t)node * place->stride);
 }
@@ -79,18 +79,18 @@ static inline struct cow_counts cw_counts_in(uint64_t word, unsigned bits)
 static inline struct cow_counts cw_node_read(const cow_pending *set, cow_node node)
 {
 	const struct cw_place *place = cw_place_of(set, node);
-	const void *cell = cw_cell_at(place, node);
+	const void *counter = cw_counter_at(place, node);
 
 	/* These pair with whichever store changed the word. */
 	if (place->stretch.kind == CW_NODE_PACKED)
-		return cw_counts_in(cw_acquire((const uint8_t *)cell), CW_PACKED_BITS);
-	return cw_counts_in(cw_acquire((const uint64_t *)cell), CW_LARGE_BITS);
+		return cw_counts_in(cw_acquire((const uint8_t *)counter), CW_PACKED_BITS);
+	return cw_counts_in(cw_acquire((const uint64_t *)counter), CW_LARGE_BITS);
 }
 
 /* nodes.c */
 
 uint32_t cw_stretch_stride(const struct cw_stretch *stretch);
-/* Check the bytes of @set->object, and work out where each node's cell is. */
+/* Check the bytes of @set->object, and work out where each node's counter is. */
 int cw_nodes_find(cow_pending *set);
 void cw_nodes_forget(cow_pending *set);
 
@@ -105,7 +105,7 @@ int cw_word_change(const cow_pending *set, cow_node node, enum cw_change change,
 int cw_claims_change(cow_pending *set, cow_node node, enum cw_change change, uint32_t amount);
 /* Count the inputs of dead claimers, and read the node. */
 struct cow_counts cw_claims_settle(cow_pending *set, cow_node node);
-/* Copy the node's cell, with its claimed inputs open. */
+/* Copy the node's counter, with its claimed inputs open. */
 int cw_claims_copy(cow_pending *set, cow_node node, struct cw_claims *to);
 /* A member that the node is waiting for, or 0. */
 uint64_t cw_claims_awaited(cow_pending *set, cow_node node, const char **doing);

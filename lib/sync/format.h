@@ -15,7 +15,7 @@ enum cw_role {
 };
 
 /* The item at position p is in slot p modulo their number. */
-struct cw_slot {
+struct cw_ring_slot {
 	uint32_t turn; /* p + 1, modulo 2^32, once consumers may look */
 	uint32_t hold; /* the item is in the queue while this hold's owner is CW_OWNER_ITEM of p */
 	uint64_t tag;
@@ -43,11 +43,11 @@ struct cw_ring {
 	uint32_t reported; /* truth: deaths so far at the last end that a consumer saw */
 
 	struct cw_side sides[CW_ROLES];
-	struct cw_slot slots[];
+	struct cw_ring_slot slots[];
 };
 
 /*
- * From its lowest bit, a cell's word has the pending count, the dead count, and two bits for how
+ * From its lowest bit, a counter's word has the pending count, the dead count, and two bits for how
  * far past ready the node is.
  */
 #define CW_PACKED_BITS 3
@@ -72,7 +72,7 @@ struct cw_stretch {
 
 /* All under @lock. */
 struct cw_claims {
-	uint64_t word; /* as a large cell's; its counts are derived */
+	uint64_t word; /* as a large counter's; its counts are derived */
 	uint64_t lock;
 	uint64_t restart;  /* truth: 0, or 1 + the pending count that the node is being set to */
 	uint64_t inputs[]; /* truth: max_pending of them */
@@ -81,7 +81,8 @@ struct cw_claims {
 #define CW_NODE_EVENTS 8
 
 /*
- * The bytes of a CW_COUNTS. The wider cells follow, in the nodes' order, and then the packed ones.
+ * The bytes of a CW_COUNTS. The wider counters follow, in the nodes' order, and then the packed
+ * ones.
  */
 struct cw_set {
 	uint32_t nodes, stretch_count; /* fixed */
@@ -90,7 +91,7 @@ struct cw_set {
 	struct cw_stretch stretches[];
 };
 
-_Static_assert(sizeof(struct cw_slot) == 16, "the format is fixed");
+_Static_assert(sizeof(struct cw_ring_slot) == 16, "the format is fixed");
 _Static_assert(sizeof(struct cw_ring) == 192, "the format is fixed");
 _Static_assert(sizeof(struct cw_stretch) == 16, "the format is fixed");
 _Static_assert(sizeof(struct cw_claims) == 24, "the format is fixed");

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* Layouts: from nodes to stretches of like ones, and from a set's stretches back to its cells. */
+/* Layouts: from nodes to stretches of like ones, and from a set's stretches back to its counters.
+ */
 #include <stdlib.h>
 #include <string.h>
 
@@ -86,7 +87,7 @@ static int add(cow_pending_layout *layout, const struct cw_stretch *like, cow_no
 	if (!continues(layout, like) && (err = begin_stretch(layout, like)))
 		return err;
 	layout->stretches[layout->stretch_count - 1].nodes++;
-	layout->cell_bytes += cw_stretch_stride(like);
+	layout->counter_bytes += cw_stretch_stride(like);
 	if (out)
 		*out = layout->nodes;
 	layout->nodes++;
@@ -108,11 +109,11 @@ int cow_pending_layout_add_claimable(cow_pending_layout *layout, uint32_t inputs
 
 size_t cow_pending_layout_size(const cow_pending_layout *layout)
 {
-	return layout ? layout->cell_bytes : 0;
+	return layout ? layout->counter_bytes : 0;
 }
 
 /* Place the packed stretches, or the others, from *@offset on. False if they pass the end. */
-static bool place_cells(cow_pending *set, bool packed, uint64_t *offset)
+static bool place_counters(cow_pending *set, bool packed, uint64_t *offset)
 {
 	for (struct cw_place *place = set->places; place < set->places + set->place_count;
 	     place++) {
@@ -145,8 +146,8 @@ static bool read_stretches(cow_pending *set)
 			set->place_of[next + node] = index;
 		next += stretch.nodes;
 	}
-	return next == set->nodes && place_cells(set, false, &offset) &&
-	       place_cells(set, true, &offset) && offset == set->object.size;
+	return next == set->nodes && place_counters(set, false, &offset) &&
+	       place_counters(set, true, &offset) && offset == set->object.size;
 }
 
 static int damaged(const cow_pending *set)

@@ -37,7 +37,7 @@ void *cw_object_new(cow_region *region, enum cow_name_kind kind, const char *nam
 	if (!object)
 		return NULL;
 	object->region = region;
-	object->seat = region->core.seat.id;
+	object->member = region->core.self.id;
 	object->kind = kind;
 	object->name = memcpy((char *)object + size, name ? name : "", length);
 	cw_region_retain(region);
@@ -128,11 +128,11 @@ void cw_object_drop(struct cw_object *object)
 
 void cw_object_free(struct cw_object *object)
 {
-	cw_gate_enter();
+	cw_fork_block();
 	cw_object_drop(object);
 	cow_region_close(object->region);
 	free(object);
-	cw_gate_exit();
+	cw_fork_unblock();
 }
 
 int cw_object_unlink(cow_region *region, const char *name, enum cow_name_kind kind)
@@ -178,7 +178,7 @@ int cw_object_inspect(cow_region *region, const char *name, enum cow_name_kind k
 		err = cw_begin(region);
 		if (err)
 			return err;
-		object.seat = region->core.seat.id;
+		object.member = region->core.self.id;
 		err = cw_object_open(&object);
 		if (!err)
 			err = read(&object, arg);

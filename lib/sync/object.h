@@ -9,7 +9,7 @@
 /* The first member of a handle. Private to the process. */
 struct cw_object {
 	cow_region *region;
-	uint64_t seat; /* the id of the member that has the hold */
+	uint64_t member; /* the id of the member that has the hold */
 	enum cow_name_kind kind;
 	uint32_t hold; /* 0 until it is created or opened */
 	uint32_t context;
@@ -28,7 +28,7 @@ void cw_object_blame(const struct cw_object *object);
 
 static inline bool cw_object_mine(const struct cw_object *object)
 {
-	return object->seat == object->region->core.seat.id;
+	return object->member == object->region->core.self.id;
 }
 
 static inline int cw_object_check(const struct cw_object *object)
@@ -40,7 +40,7 @@ static inline int cw_object_check(const struct cw_object *object)
 	return 0;
 }
 
-/* The next four run inside the gate. A zeroed handle of @size bytes, or NULL. */
+/* The next four run with fork blocked. A zeroed handle of @size bytes, or NULL. */
 void *cw_object_new(cow_region *region, enum cow_name_kind kind, const char *name, size_t size);
 /* Give it @size zeroed bytes, which nobody else can reach yet. */
 int cw_object_create(struct cw_object *object, size_t size);

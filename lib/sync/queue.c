@@ -13,7 +13,7 @@ static uint32_t slots_for(uint32_t capacity)
 
 static size_t size_for(uint32_t capacity)
 {
-	return sizeof(struct cw_ring) + slots_for(capacity) * sizeof(struct cw_slot);
+	return sizeof(struct cw_ring) + slots_for(capacity) * sizeof(struct cw_ring_slot);
 }
 
 static int add_role(cow_queue *queue, enum cw_role role)
@@ -105,7 +105,7 @@ static int take_role(cow_queue *queue, enum cw_role role)
 {
 	struct cw_region *r = &queue->object.region->core;
 	uint32_t hold;
-	int err = cw_hold_share(r, queue->roles[role], r->seat.id, CW_PAST_BUDGET, &hold);
+	int err = cw_hold_share(r, queue->roles[role], r->self.id, CW_PAST_BUDGET, &hold);
 
 	if (!err)
 		queue->role_holds[role] = hold;
@@ -127,7 +127,7 @@ static int take_roles(cow_queue *queue, unsigned roles)
 		cw_store(&ring->excused, cw_load(&ring->reported));
 		cw_add(&ring->opened, 1);
 		CW_POINT("queue.opened");
-		cw_store(&ring->witness, queue->object.seat);
+		cw_store(&ring->witness, queue->object.member);
 		CW_POINT("queue.witnessed");
 	}
 	if (!err)
@@ -149,7 +149,7 @@ static void drop_roles(cow_queue *queue, bool finished)
 		queue->role_holds[role] = 0;
 	}
 	if (producer) {
-		cw_cas(&ring->witness, &(uint64_t){ queue->object.seat }, 0);
+		cw_cas(&ring->witness, &(uint64_t){ queue->object.member }, 0);
 		cw_event_signal(&ring->wake[CW_CONSUMING]);
 	}
 }
@@ -213,11 +213,11 @@ static void close_handle(cow_queue *queue, bool finished)
 {
 	if (!queue)
 		return;
-	cw_gate_enter();
+	cw_fork_block();
 	if (cw_object_mine(&queue->object))
 		drop_roles(queue, finished);
 	cw_object_free(&queue->object);
-	cw_gate_exit();
+	cw_fork_unblock();
 }
 
 void cow_queue_close(cow_queue *queue)
@@ -260,7 +260,7 @@ void cw_queue_notice_producers(cow_queue *queue)
 	uint64_t witness = cw_load(&ring->witness), found = 0;
 	uint32_t hold = cw_table_top(r, CW_HOLDS);
 
-	if (!holders(queue, CW_PRODUCING) || witness == r->seat.id ||
+	if (!holders(queue, CW_PRODUCING) || witness == r->self.id ||
 	    (witness && cw_member_alive(r, witness)))
 		return;
 	cw_reap(r, CW_BRIEFLY);
@@ -356,7 +356,7 @@ int cow_queue_stat(cow_queue *queue, struct cow_queue_info *out)
 
 	if (err)
 		return err;
-	cw_gate_enter();
+	cw_fork_block();
 	err = report(&queue->object, out);
 	cw_spin_lock(&queue->end_lock);
 	if (!err)

@@ -26,7 +26,7 @@ static inline struct cw_ring *cw_ring_of(const cow_queue *queue)
 
 /* queue.c */
 
-/* Inside the gate: reap, unless a producer is known to live. */
+/* With fork blocked: reap, unless a producer is known to live. */
 void cw_queue_notice_producers(cow_queue *queue);
 /* How many producers have come, if all of them have gone; else 0. */
 uint64_t cw_queue_deserted(cow_queue *queue);

@@ -23,7 +23,7 @@ static struct cw_side *side_of(const cow_queue *queue, enum cw_role role)
 	return &cw_ring_of(queue)->sides[role];
 }
 
-static struct cw_slot *slot_at(const cow_queue *queue, uint64_t position)
+static struct cw_ring_slot *slot_at(const cow_queue *queue, uint64_t position)
 {
 	return &cw_ring_of(queue)->slots[position & queue->mask];
 }
@@ -144,11 +144,11 @@ static void look_for_deaths(cow_queue *queue, enum cw_role role)
 		return;
 	cw_store(&queue->looked_ms, now_ms);
 	/* Reaping gives memory back, and a thread must not be cancelled halfway through that. */
-	cw_gate_enter();
+	cw_fork_block();
 	if (role == CW_CONSUMING)
 		cw_queue_notice_producers(queue);
 	cw_ring_mend(queue);
-	cw_gate_exit();
+	cw_fork_unblock();
 }
 
 /* -EPIPE, or 0 if the stream has not ended. */
@@ -175,13 +175,13 @@ static int wait_failed(cow_queue *queue, enum cw_role role, int err)
 	if (!other)
 		return cw_object_fail(&queue->object, -err, "%s waiting for %s",
 				      err == -EINTR ? "interrupted" : "timed out", what);
-	cw_gate_enter();
+	cw_fork_block();
 	cw_blame(core_of(queue), err, other, role == CW_PRODUCING ? "is popping" : "is pushing");
 	return cw_end(
 		cw_object_fail(&queue->object, -err, "waiting for %s: %s", what, cow_last_error()));
 }
 
-/* Outside the gate, and within the call's timeout: wait until another try is worthwhile. */
+/* With fork allowed, and within the call's timeout: wait until another try is worthwhile. */
 static int await(cow_queue *queue, enum cw_role role, int timeout_ms)
 {
 	bool (*may_go)(const void *) = role == CW_PRODUCING ? may_push : may_pop;
@@ -225,7 +225,7 @@ static inline bool append(const cow_queue *queue, cow_buf *buf, void (*end)(cow_
 			  uint32_t hold, uint64_t tag)
 {
 	struct cw_side *tail = side_of(queue, CW_PRODUCING);
-	struct cw_slot *slot = slot_at(queue, tail->position);
+	struct cw_ring_slot *slot = slot_at(queue, tail->position);
 	bool room = has_room(queue, tail);
 
 	if (cw_likely(room)) {
@@ -250,19 +250,19 @@ static int push_packed(cow_queue *queue, cow_buf *buf, uint64_t tag, int timeout
 	int err = may_push(queue) ? 0 : await(queue, CW_PRODUCING, timeout_ms);
 
 	while (!err && !done) {
-		cw_gate_enter();
+		cw_fork_block();
 		if (!hold && (err = cw_pack(queue->object.region, buf, true, &hold)))
 			return cw_end(err);
 		err = lock_side(queue, CW_PRODUCING);
 		done = !err && append(queue, buf, cow_release, hold, tag);
-		cw_gate_exit();
+		cw_fork_unblock();
 		if (!err && !done)
 			err = await(queue, CW_PRODUCING, timeout_ms);
 	}
 	if (err && hold) {
-		cw_gate_enter();
+		cw_fork_block();
 		cw_drop(core_of(queue), hold);
-		cw_gate_exit();
+		cw_fork_unblock();
 	}
 	return err;
 }
@@ -309,7 +309,7 @@ static inline int take_item(const cow_queue *queue, struct cw_side *head, cow_bu
 			    uint64_t *tag)
 {
 	struct cw_region *r = core_of(queue);
-	const struct cw_slot *slot = slot_at(queue, head->position);
+	const struct cw_ring_slot *slot = slot_at(queue, head->position);
 	uint64_t *owner = &r->holds[slot->hold].owner;
 	int err;
 
@@ -338,21 +338,21 @@ static bool unpacks_quickly(const cow_queue *queue, uint64_t position)
 /* Not errnos: unpacking can fail with any of those. */
 enum {
 	QUEUE_EMPTY = 1,
-	NEEDS_GATE
+	NEEDS_FORK_BLOCKED
 };
 
 /* With the consumers' lock, which it gives up. */
-static inline int try_pop(const cow_queue *queue, bool gated, cow_buf **out, uint64_t *tag)
+static inline int try_pop(const cow_queue *queue, bool fork_blocked, cow_buf **out, uint64_t *tag)
 {
 	struct cw_side *head = side_of(queue, CW_CONSUMING);
-	int err = NEEDS_GATE;
+	int err = NEEDS_FORK_BLOCKED;
 
 	if (!published(queue, head->position))
 		err = QUEUE_EMPTY;
 	else if (cw_unlikely(!queued(queue, head->position)))
 		err = cw_object_fail(&queue->object, EUCLEAN,
 				     "damaged: its first item is not its own");
-	else if (cw_likely(gated || unpacks_quickly(queue, head->position)))
+	else if (cw_likely(fork_blocked || unpacks_quickly(queue, head->position)))
 		err = take_item(queue, head, out, tag);
 	unlock_side(queue, CW_CONSUMING);
 	return err;
@@ -365,15 +365,16 @@ static __attribute__((noinline)) int pop_slowly(cow_queue *queue, int err, int t
 	struct cw_timeout outer = cw_timeout_begin(timeout_ms);
 
 	while (err > 0) {
-		bool gated = err == NEEDS_GATE;
+		bool fork_blocked = err == NEEDS_FORK_BLOCKED;
 
-		if (!gated && !may_pop(queue) && (err = await(queue, CW_CONSUMING, timeout_ms)))
+		if (!fork_blocked && !may_pop(queue) &&
+		    (err = await(queue, CW_CONSUMING, timeout_ms)))
 			break;
-		if (gated)
-			cw_gate_enter();
-		err = lock_side(queue, CW_CONSUMING) ?: try_pop(queue, gated, out, tag);
-		if (gated)
-			cw_gate_exit();
+		if (fork_blocked)
+			cw_fork_block();
+		err = lock_side(queue, CW_CONSUMING) ?: try_pop(queue, fork_blocked, out, tag);
+		if (fork_blocked)
+			cw_fork_unblock();
 	}
 	cw_timeout_end(outer);
 	return err;

@@ -6,7 +6,7 @@
 #include "os/memory.h"
 #include "sync/counts.h"
 
-/* Inside the gate, and exit it. Publishes a new set if it has a @name. */
+/* With fork blocked, and exit it. Publishes a new set if it has a @name. */
 static int finish(cow_pending *set, int err, const char *name, cow_pending **out)
 {
 	if (!err && name)
@@ -18,7 +18,7 @@ static int finish(cow_pending *set, int err, const char *name, cow_pending **out
 	return cw_end(err);
 }
 
-/* Enter the gate with a fresh handle. Outside it on failure. */
+/* Block fork with a fresh handle. Outside it on failure. */
 static int begin(cow_region *region, const char *name, cow_pending **out, cow_pending **set)
 {
 	int err = out ? cw_begin(region) : cw_fail(EINVAL, "pending counts: nowhere to put them");
@@ -33,7 +33,7 @@ static int create(cow_pending *set, const cow_pending_layout *layout)
 {
 	size_t table = layout->stretch_count * sizeof(struct cw_stretch);
 	struct cw_set *shared;
-	int err = cw_object_create(&set->object, sizeof(*shared) + table + layout->cell_bytes);
+	int err = cw_object_create(&set->object, sizeof(*shared) + table + layout->counter_bytes);
 
 	if (err)
 		return err;
@@ -47,9 +47,9 @@ static int create(cow_pending *set, const cow_pending_layout *layout)
 		const struct cw_place *place = cw_place_of(set, node);
 
 		if (place->stretch.kind == CW_NODE_PACKED)
-			*(uint8_t *)cw_cell_at(place, node) = place->stretch.max_pending;
+			*(uint8_t *)cw_counter_at(place, node) = place->stretch.max_pending;
 		else
-			*(uint64_t *)cw_cell_at(place, node) = place->stretch.max_pending;
+			*(uint64_t *)cw_counter_at(place, node) = place->stretch.max_pending;
 	}
 	return err;
 }
@@ -74,7 +74,7 @@ static int check_locks(const cow_pending *set)
 		if (place->stretch.kind != CW_NODE_CLAIMABLE)
 			continue;
 		for (uint32_t node = 0; node < place->stretch.nodes && !err; node++) {
-			const struct cw_claims *claims = cw_cell_at(place, place->first + node);
+			const struct cw_claims *claims = cw_counter_at(place, place->first + node);
 
 			err = cw_object_check_lock(&set->object, &claims->lock);
 		}
@@ -95,7 +95,7 @@ int cow_pending_open(cow_region *region, const char *name, cow_pending **out)
 	return finish(set, err ? err : check_locks(set), NULL, out);
 }
 
-/* No cell's word is torn. A context's bytes end on no finer border than this. */
+/* No counter's word is torn. A context's bytes end on no finer border than this. */
 static void copy_words(uint64_t *to, const struct cw_object *from)
 {
 	for (size_t i = 0; i < cw_div_up(from->size, sizeof(*to)); i++)
@@ -111,7 +111,7 @@ static int copy(cow_pending *clone, cow_pending *set)
 	copy_words(clone->object.bytes, &set->object);
 	for (cow_node node = 0; node < set->nodes && !err; node++) {
 		const struct cw_place *place = cw_place_of(set, node);
-		size_t offset = (char *)cw_cell_at(place, node) - (char *)set->object.bytes;
+		size_t offset = (char *)cw_counter_at(place, node) - (char *)set->object.bytes;
 
 		if (place->stretch.kind == CW_NODE_CLAIMABLE)
 			err = cw_claims_copy(set, node,

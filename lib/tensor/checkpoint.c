@@ -15,7 +15,7 @@ struct plan {
 	size_t count;
 	const struct cow_metadata *metadata;
 	size_t metadata_count;
-	size_t layouts_at, text_at, note_size, buffer_size;
+	size_t layouts_at, text_at, description_size, buffer_size;
 };
 
 /* Put @entry's tensor, dense, at the first aligned place from *@end on. */
@@ -59,10 +59,10 @@ static int measure(struct plan *plan)
 			return cw_null("a key or value of the metadata");
 		text += strlen(pair->key) + strlen(pair->value) + 2;
 	}
-	plan->note_size = plan->text_at + text;
-	if (plan->note_size > UINT32_MAX)
+	plan->description_size = plan->text_at + text;
+	if (plan->description_size > UINT32_MAX)
 		return cw_fail(EOVERFLOW, "names, shapes and metadata take %zu bytes, over 4 GiB",
-			       plan->note_size);
+			       plan->description_size);
 	return 0;
 }
 
@@ -107,18 +107,18 @@ static int index_names(const struct plan *plan, struct cw_stored_entry *stored)
 	return error;
 }
 
-static uint32_t add_text(char *note, size_t *end, const char *text)
+static uint32_t add_text(char *description, size_t *end, const char *text)
 {
 	size_t at = *end;
 
-	*end = stpcpy(note + at, text) + 1 - note;
+	*end = stpcpy(description + at, text) + 1 - description;
 	return at;
 }
 
 /* Padding is zeroed, so that equal checkpoints have equal bytes. */
-static int lay_out(const struct plan *plan, char *note, char *data)
+static int lay_out(const struct plan *plan, char *description, char *data)
 {
-	struct cw_directory_head *head = (void *)note;
+	struct cw_directory_head *head = (void *)description;
 	struct cw_stored_entry *entries = (void *)(head + 1);
 	struct cw_stored_metadata *metadata = (void *)(entries + plan->count);
 	size_t layout_at = plan->layouts_at, text_at = plan->text_at, end = 0;
@@ -133,14 +133,14 @@ static int lay_out(const struct plan *plan, char *note, char *data)
 		if (error)
 			return error;
 		memset(data + padding, 0, layout.offset - padding);
-		entries[i].name_at = add_text(note, &text_at, plan->entries[i].name);
+		entries[i].name_at = add_text(description, &text_at, plan->entries[i].name);
 		entries[i].layout_at = layout_at;
-		cw_layout_store(note + layout_at, &layout);
+		cw_layout_store(description + layout_at, &layout);
 		layout_at += cw_stored_layout_size(layout.ndim);
 	}
 	for (size_t i = 0; i < plan->metadata_count; i++) {
-		metadata[i].key_at = add_text(note, &text_at, plan->metadata[i].key);
-		metadata[i].value_at = add_text(note, &text_at, plan->metadata[i].value);
+		metadata[i].key_at = add_text(description, &text_at, plan->metadata[i].key);
+		metadata[i].value_at = add_text(description, &text_at, plan->metadata[i].value);
 	}
 	return 0;
 }
@@ -151,25 +151,25 @@ int cow_checkpoint_alloc(cow_region *region, const struct cow_entry *entries, si
 {
 	struct plan plan = { entries, count, metadata, metadata_count };
 	cow_buf *buf = NULL;
-	char *note;
+	char *description;
 	void *data;
 	int error = measure(&plan);
 
 	if (error)
 		return cw_explain(error, "make a checkpoint");
-	note = cw_os_calloc(1, plan.note_size);
-	if (!note)
+	description = cw_os_calloc(1, plan.description_size);
+	if (!description)
 		return -ENOMEM;
-	error = index_names(&plan, (void *)(note + sizeof(struct cw_directory_head)));
+	error = index_names(&plan, (void *)(description + sizeof(struct cw_directory_head)));
 	if (!error)
 		error = cow_alloc(region, plan.buffer_size, flags, &buf);
 	if (!error)
 		error = cow_mutable_data(buf, &data);
 	if (!error)
-		error = lay_out(&plan, note, data);
+		error = lay_out(&plan, description, data);
 	if (!error)
-		error = cw_buf_set_note(buf, note, plan.note_size, NULL, 0);
-	free(note);
+		error = cw_buf_describe(buf, description, plan.description_size, NULL, 0);
+	free(description);
 	return cw_hand_over(error, buf, out);
 }
 

@@ -53,7 +53,7 @@ int cow_tensor_copy(cow_buf *dst, const cow_buf *src)
 int cow_tensor_convert(const cow_buf *tensor, enum cow_dtype dtype, double scale, unsigned flags,
 		       cow_buf **out)
 {
-	const struct cw_note *note = cw_buf_note(tensor);
+	const struct cw_description *description = cw_buf_description(tensor);
 	struct cow_layout to, from;
 	cow_buf *buf = NULL;
 	void *data;
@@ -70,7 +70,7 @@ int cow_tensor_convert(const cow_buf *tensor, enum cow_dtype dtype, double scale
 	if (!error)
 		error = cw_layout_copy(data, &to, cow_data(tensor), &from, scale);
 	if (!error)
-		error = cw_tensor_set(buf, &to, note->attached, note->count);
+		error = cw_tensor_set(buf, &to, description->attached, description->count);
 	return cw_hand_over(error, buf, out);
 }
 

@@ -7,7 +7,7 @@
 #include "tensor/tensor.h"
 
 struct directory {
-	struct cw_description note;
+	struct cw_parsed description;
 	size_t count, metadata_count;
 	const struct cw_stored_entry *entries;
 	const struct cw_stored_metadata *metadata;
@@ -18,18 +18,18 @@ static int damaged(const char *cause)
 	return cw_fail(EUCLEAN, "damaged checkpoint directory: %s", cause);
 }
 
-static int open_directory(struct cw_description note, struct directory *out)
+static int open_directory(struct cw_parsed description, struct directory *out)
 {
-	const struct cw_directory_head *head = (const void *)note.bytes;
-	int error = cw_expect_kind(&note, COW_KIND_CHECKPOINT);
+	const struct cw_directory_head *head = (const void *)description.bytes;
+	int error = cw_expect_kind(&description, COW_KIND_CHECKPOINT);
 
 	if (error)
 		return error;
-	if (note.size <= sizeof(*head) || note.bytes[note.size - 1])
+	if (description.size <= sizeof(*head) || description.bytes[description.size - 1])
 		return damaged("it is cut short");
-	*out = (struct directory){ note, note.head.count, head->metadata_count };
+	*out = (struct directory){ description, description.head.count, head->metadata_count };
 	if (out->count * sizeof(*out->entries) + out->metadata_count * sizeof(*out->metadata) >
-	    note.size - sizeof(*head))
+	    description.size - sizeof(*head))
 		return damaged("its tables do not fit");
 	out->entries = (const void *)(head + 1);
 	out->metadata = (const void *)(out->entries + out->count);
@@ -38,9 +38,9 @@ static int open_directory(struct cw_description note, struct directory *out)
 
 static int read_text(const struct directory *directory, size_t at, const char **out)
 {
-	if (at >= directory->note.size)
+	if (at >= directory->description.size)
 		return damaged("text lies outside it");
-	*out = directory->note.bytes + at;
+	*out = directory->description.bytes + at;
 	return 0;
 }
 
@@ -51,7 +51,7 @@ static int read_entry(const struct directory *directory, size_t index, struct co
 	int error = read_text(directory, stored->name_at, &entry.name);
 
 	if (!error)
-		error = cw_layout_load(&directory->note, stored->layout_at, &entry.layout);
+		error = cw_layout_load(&directory->description, stored->layout_at, &entry.layout);
 	if (error)
 		return error;
 	if (!cow_layout_is_contiguous(&entry.layout))
@@ -62,18 +62,18 @@ static int read_entry(const struct directory *directory, size_t index, struct co
 
 size_t cow_checkpoint_count(const cow_buf *checkpoint)
 {
-	struct cw_description note = cw_description_of(checkpoint);
+	struct cw_parsed description = cw_parsed_of(checkpoint);
 
-	if (note.head.kind != COW_KIND_CHECKPOINT)
+	if (description.head.kind != COW_KIND_CHECKPOINT)
 		return 0;
 	/* Callers size their memory by it. If it is too large, reading any entry says so. */
-	return MIN(note.head.count, note.size);
+	return MIN(description.head.count, description.size);
 }
 
 int cow_checkpoint_entry(const cow_buf *checkpoint, size_t index, struct cow_entry *out)
 {
 	struct directory directory;
-	int error = open_directory(cw_description_of(checkpoint), &directory);
+	int error = open_directory(cw_parsed_of(checkpoint), &directory);
 
 	if (error)
 		return error;
@@ -86,7 +86,7 @@ int cow_checkpoint_entry(const cow_buf *checkpoint, size_t index, struct cow_ent
 int cow_checkpoint_find(const cow_buf *checkpoint, const char *name, struct cow_entry *out)
 {
 	struct directory directory;
-	int error = open_directory(cw_description_of(checkpoint), &directory);
+	int error = open_directory(cw_parsed_of(checkpoint), &directory);
 
 	if (error)
 		return error;
@@ -124,7 +124,7 @@ int cow_checkpoint_metadata(const cow_buf *checkpoint, size_t index, struct cow_
 {
 	struct directory directory;
 	struct cow_metadata pair;
-	int error = open_directory(cw_description_of(checkpoint), &directory);
+	int error = open_directory(cw_parsed_of(checkpoint), &directory);
 
 	if (error)
 		return error;
@@ -146,18 +146,20 @@ struct peek {
 
 static int summarize(const void *bytes, size_t size, size_t buffer_size, void *arg)
 {
-	struct cw_description note = cw_description(bytes, size, buffer_size);
+	struct cw_parsed description = cw_parsed(bytes, size, buffer_size);
 	struct directory directory;
 	struct peek *peek = arg;
 	struct cow_entry entry;
 	int error;
 
-	peek->summary = (struct cow_summary){ note.head.kind, buffer_size, note.head.count };
-	if (note.head.kind == COW_KIND_TENSOR)
-		return cw_layout_load(&note, sizeof(note.head), &peek->summary.layout);
-	if (note.head.kind != COW_KIND_CHECKPOINT)
+	peek->summary =
+		(struct cow_summary){ description.head.kind, buffer_size, description.head.count };
+	if (description.head.kind == COW_KIND_TENSOR)
+		return cw_layout_load(&description, sizeof(description.head),
+				      &peek->summary.layout);
+	if (description.head.kind != COW_KIND_CHECKPOINT)
 		return 0;
-	error = open_directory(note, &directory);
+	error = open_directory(description, &directory);
 	for (size_t i = 0; peek->each && !error && i < directory.count; i++) {
 		error = read_entry(&directory, i, &entry);
 		if (!error)

@@ -1,15 +1,15 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /*
- * The notes that describe tensors, checkpoints and bundles. They are stored in regions, so all this
- * is permanent, and whatever is read from one is checked first. See docs/tensors.md.
+ * The descriptions that describe tensors, checkpoints and bundles. They are stored in regions, so
+ * all this is permanent, and whatever is read from one is checked first. See docs/tensors.md.
  */
 #ifndef CW_TENSOR_FORMAT_H
 #define CW_TENSOR_FORMAT_H
 
 #include <stdint.h>
 
-/* Starts every note. A bundle's has nothing more. */
-struct cw_note_head {
+/* Starts every description. A bundle's has nothing more. */
+struct cw_description_head {
 	uint32_t kind;	/* enum cow_kind */
 	uint32_t count; /* ragged levels, tensors or items; levels and items are the attachments */
 };
@@ -22,11 +22,12 @@ struct cw_stored_layout {
 };
 
 /*
- * A checkpoint's note is this, its entries, its metadata, the layouts and the text. Each "at"
- * counts bytes from the start of the note. The last byte is 0, so any text inside ends inside.
+ * A checkpoint's description is this, its entries, its metadata, the layouts and the text. Each
+ * "at" counts bytes from the start of the description. The last byte is 0, so any text inside ends
+ * inside.
  */
 struct cw_directory_head {
-	struct cw_note_head note;
+	struct cw_description_head description;
 	uint32_t metadata_count;
 	uint32_t reserved;
 };

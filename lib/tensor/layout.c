@@ -175,7 +175,7 @@ void cw_layout_store(char *to, const struct cow_layout *layout)
 	memcpy(to, layout->strides, axes);
 }
 
-int cw_layout_load(const struct cw_description *from, size_t at, struct cow_layout *out)
+int cw_layout_load(const struct cw_parsed *from, size_t at, struct cow_layout *out)
 {
 	struct cw_stored_layout stored = { .ndim = UINT32_MAX };
 	struct cow_layout layout;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* Ragged offsets. Each level is a buffer of int64_t, attached to the tensor's note. */
+/* Ragged offsets. Each level is a buffer of int64_t, attached to the tensor's description. */
 #include <inttypes.h>
 #include <string.h>
 
@@ -8,17 +8,17 @@
 
 int cow_ragged_levels(const cow_buf *tensor)
 {
-	struct cw_note_head head = cw_description_of(tensor).head;
+	struct cw_description_head head = cw_parsed_of(tensor).head;
 
 	if (head.kind != COW_KIND_TENSOR || head.count > COW_MAX_LEVELS)
 		return 0;
-	return head.count == cw_buf_note(tensor)->count ? (int)head.count : 0;
+	return head.count == cw_buf_description(tensor)->count ? (int)head.count : 0;
 }
 
 int cow_ragged_level(const cow_buf *tensor, int level, struct cow_level *out)
 {
-	struct cw_description description = cw_description_of(tensor);
-	int error = cw_expect_kind(&description, COW_KIND_TENSOR);
+	struct cw_parsed parsed = cw_parsed_of(tensor);
+	int error = cw_expect_kind(&parsed, COW_KIND_TENSOR);
 	const cow_buf *offsets;
 
 	if (error)
@@ -26,7 +26,7 @@ int cow_ragged_level(const cow_buf *tensor, int level, struct cow_level *out)
 	if (level < 0 || level >= cow_ragged_levels(tensor))
 		return cw_fail(ERANGE, "there is no level %d in a tensor with %d levels of offsets",
 			       level, cow_ragged_levels(tensor));
-	offsets = cw_buf_note(tensor)->attached[level];
+	offsets = cw_buf_description(tensor)->attached[level];
 	if (!cow_size(offsets) ||
 	    (cow_size(offsets) | (uintptr_t)cow_data(offsets)) % sizeof(int64_t))
 		return cw_fail(EUCLEAN, "damaged description: level %d is not whole offsets",

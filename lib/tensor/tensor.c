@@ -6,25 +6,26 @@
 
 #include "os/error.h"
 
-struct cw_description cw_description(const void *note, size_t size, size_t buffer_size)
+struct cw_parsed cw_parsed(const void *description, size_t size, size_t buffer_size)
 {
-	struct cw_description out = { note, size, buffer_size };
+	struct cw_parsed out = { description, size, buffer_size };
 
 	if (size >= sizeof(out.head))
-		memcpy(&out.head, note, sizeof(out.head));
+		memcpy(&out.head, description, sizeof(out.head));
 	if (out.head.kind < COW_KIND_TENSOR || out.head.kind > COW_KIND_BUNDLE)
-		out.head = (struct cw_note_head){ size ? COW_KIND_UNKNOWN : COW_KIND_BYTES };
+		out.head = (struct cw_description_head){ size ? COW_KIND_UNKNOWN : COW_KIND_BYTES };
 	return out;
 }
 
-struct cw_description cw_description_of(const cow_buf *buf)
+struct cw_parsed cw_parsed_of(const cow_buf *buf)
 {
-	const struct cw_note *note = cw_buf_note(buf);
+	const struct cw_description *description = cw_buf_description(buf);
 
-	return cw_description(note ? note->bytes : NULL, note ? note->size : 0, cow_size(buf));
+	return cw_parsed(description ? description->bytes : NULL,
+			 description ? description->size : 0, cow_size(buf));
 }
 
-int cw_expect_kind(const struct cw_description *description, enum cow_kind kind)
+int cw_expect_kind(const struct cw_parsed *parsed, enum cow_kind kind)
 {
 	static const char *const names[] = {
 		[COW_KIND_BYTES] = "plain bytes",
@@ -34,15 +35,15 @@ int cw_expect_kind(const struct cw_description *description, enum cow_kind kind)
 		[COW_KIND_UNKNOWN] = "of a kind that this release does not know",
 	};
 
-	if (description->head.kind == kind)
+	if (parsed->head.kind == kind)
 		return 0;
-	return cw_fail(EPROTOTYPE, "the buffer is %s, not %s", names[description->head.kind],
+	return cw_fail(EPROTOTYPE, "the buffer is %s, not %s", names[parsed->head.kind],
 		       names[kind]);
 }
 
 enum cow_kind cow_kind_of(const cow_buf *buf)
 {
-	return cw_description_of(buf).head.kind;
+	return cw_parsed_of(buf).head.kind;
 }
 
 int cw_hand_over(int error, cow_buf *buf, cow_buf **out)
@@ -74,13 +75,14 @@ int cw_tensor_set(cow_buf *buf, const struct cow_layout *layout, cow_buf *const 
 		  size_t count)
 {
 	struct {
-		struct cw_note_head head;
+		struct cw_description_head head;
 		char layout[sizeof(struct cw_stored_layout) + 2 * sizeof(layout->shape)];
-	} note;
+	} description;
 
-	note.head = (struct cw_note_head){ COW_KIND_TENSOR, count };
-	cw_layout_store(note.layout, layout);
-	return cw_buf_set_note(buf, &note, sizeof(note.head) + cw_stored_layout_size(layout->ndim),
+	description.head = (struct cw_description_head){ COW_KIND_TENSOR, count };
+	cw_layout_store(description.layout, layout);
+	return cw_buf_describe(buf, &description,
+			       sizeof(description.head) + cw_stored_layout_size(layout->ndim),
 			       levels, count);
 }
 
@@ -102,7 +104,7 @@ int cow_tensor_describe(cow_buf *buf, const struct cow_layout *layout)
 	int error;
 
 	if (!layout)
-		return cw_buf_set_note(buf, NULL, 0, NULL, 0);
+		return cw_buf_describe(buf, NULL, 0, NULL, 0);
 	error = cw_layout_check(layout, cow_size(buf));
 	if (error)
 		return cw_explain(error, "describe a tensor");
@@ -111,18 +113,18 @@ int cow_tensor_describe(cow_buf *buf, const struct cow_layout *layout)
 
 int cow_tensor_layout(const cow_buf *tensor, struct cow_layout *out)
 {
-	struct cw_description description = cw_description_of(tensor);
-	int error = cw_expect_kind(&description, COW_KIND_TENSOR);
+	struct cw_parsed parsed = cw_parsed_of(tensor);
+	int error = cw_expect_kind(&parsed, COW_KIND_TENSOR);
 
 	if (!tensor || !out)
 		return cw_null("the tensor, or the place for its layout,");
 	if (error)
 		return error;
-	if (description.head.count != cw_buf_note(tensor)->count ||
-	    description.head.count > COW_MAX_LEVELS)
+	if (parsed.head.count != cw_buf_description(tensor)->count ||
+	    parsed.head.count > COW_MAX_LEVELS)
 		return cw_fail(EUCLEAN, "damaged description: %u levels of offsets, %zu attached",
-			       description.head.count, cw_buf_note(tensor)->count);
-	return cw_layout_load(&description, sizeof(description.head), out);
+			       parsed.head.count, cw_buf_description(tensor)->count);
+	return cw_layout_load(&parsed, sizeof(parsed.head), out);
 }
 
 const void *cow_tensor_data(const cow_buf *tensor)

@@ -5,7 +5,7 @@
 
 #include <cowshm.h>
 
-#include "buffer/note.h"
+#include "buffer/description.h"
 #include "os/error.h"
 #include "tensor/format.h"
 
@@ -15,20 +15,21 @@
 
 #define cw_null(what) cw_fail(EINVAL, what " is NULL")
 
-/* A note's bytes with the size of the buffer that they describe, from a handle or from a name. */
-struct cw_description {
+/* A description's bytes with the size of the buffer that they describe, from a handle or from a
+ * name. */
+struct cw_parsed {
 	const char *bytes;
 	size_t size;
 	size_t buffer_size;
-	struct cw_note_head
-		head; /* COW_KIND_BYTES without a note, COW_KIND_UNKNOWN for a strange one */
+	struct cw_description_head
+		head; /* COW_KIND_BYTES without a description, COW_KIND_UNKNOWN for a strange one */
 };
 
-struct cw_description cw_description(const void *note, size_t size, size_t buffer_size);
-struct cw_description cw_description_of(const cow_buf *buf);
+struct cw_parsed cw_parsed(const void *description, size_t size, size_t buffer_size);
+struct cw_parsed cw_parsed_of(const cow_buf *buf);
 
 /* 0, or -EPROTOTYPE with a message that says what it is instead. */
-int cw_expect_kind(const struct cw_description *description, enum cow_kind kind);
+int cw_expect_kind(const struct cw_parsed *parsed, enum cow_kind kind);
 
 /* Room for "(a, b, ...)" with COW_MAX_DIMS numbers of any size. */
 struct cw_shape_text {
@@ -50,7 +51,7 @@ void cw_layout_narrow(struct cow_layout *layout, int axis, int64_t start, int64_
 
 size_t cw_stored_layout_size(int ndim);
 void cw_layout_store(char *to, const struct cow_layout *layout);
-int cw_layout_load(const struct cw_description *from, size_t at, struct cow_layout *out);
+int cw_layout_load(const struct cw_parsed *from, size_t at, struct cow_layout *out);
 
 /* Copy or convert between two layouts of one shape, each over the start of its buffer. */
 int cw_layout_copy(void *dst, const struct cow_layout *to, const void *src,

@@ -8,7 +8,7 @@
 
 int cw_tensor_view(cow_buf *buf, const struct cow_layout *layout, bool ragged, cow_buf **out)
 {
-	const struct cw_note *note = cw_buf_note(buf);
+	const struct cw_description *description = cw_buf_description(buf);
 	struct cow_layout moved = *layout;
 	size_t first, size;
 	cow_buf *view;
@@ -20,7 +20,7 @@ int cw_tensor_view(cow_buf *buf, const struct cow_layout *layout, bool ragged, c
 	if (error)
 		return error;
 	moved.offset -= first;
-	error = cw_tensor_set(view, &moved, note->attached, ragged ? note->count : 0);
+	error = cw_tensor_set(view, &moved, description->attached, ragged ? description->count : 0);
 	return cw_hand_over(error, view, out);
 }
 

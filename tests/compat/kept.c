@@ -165,7 +165,7 @@ Test(kept, snapshot_has_its_pages_over_its_base)
 		expect_bytes((const char *)cow_data(layered) + at, rewritten ? 0 : at, SAMPLE_PAGE,
 			     rewritten ? SEED_LAYER : SEED_BASE);
 	}
-	EQUAL(cw_context_of(layered->local)->kind, CW_VERSION);
+	EQUAL(cw_context_of(layered->proxy)->kind, CW_VERSION);
 	cow_release(layered);
 }
 

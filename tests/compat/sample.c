@@ -128,7 +128,7 @@ static void prepare_to_die(cow_region *region)
 	OK(cow_scope_open(region, &scope));
 	publish_ticket(buffer(region, 800, 0, SEED_LOST), scope, "lapsed ticket");
 	OK(cow_alloc(region, 4 * MIB, COW_SPARSE, &sparse));
-	OK(cw_pin(r, cw_context_of(pinned->local)->offset, SAMPLE_PAGE, &pin));
+	OK(cw_pin(r, cw_context_of(pinned->proxy)->offset, SAMPLE_PAGE, &pin));
 	OK(cw_name_claim(r, "claimed", &(uint32_t){ 0 }, &(uint64_t){ 0 }));
 	OK(cow_queue_open(region, "queue", 0, COW_PRODUCER, &queue));
 	OK(cow_pending_open(region, "counts", &set));

@@ -176,7 +176,7 @@ static void a_whole_generation_is_published(struct stage *stage)
 
 SCENARIO(snapshots, .victim = publish_generations, .verify = a_whole_generation_is_published);
 
-static void hollow_and_pin(struct stage *stage)
+static void punch_and_pin(struct stage *stage)
 {
 	cow_buf *buf;
 	uint32_t pin;
@@ -189,13 +189,13 @@ static void hollow_and_pin(struct stage *stage)
 	OK(cow_tidy(buf));
 	cow_release(buf);
 	OK(cow_alloc(stage->region, 100, COW_PINNED | COW_SHARED, &buf));
-	OK(cw_pin(&stage->region->core, cw_context_of(buf->local)->offset, 100, &pin));
+	OK(cw_pin(&stage->region->core, cw_context_of(buf->proxy)->offset, 100, &pin));
 	OK(cow_unshare(buf));
 	cow_release(buf);
 	cw_drop(&stage->region->core, pin);
 }
 
-SCENARIO(hollowing_and_pinning, .victim = hollow_and_pin);
+SCENARIO(punching_and_pinning, .victim = punch_and_pin);
 
 static void fork_and_reap(struct stage *stage)
 {

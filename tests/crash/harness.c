@@ -155,11 +155,11 @@ static void hold_in_the_wrong_order(struct stage *stage)
 
 	OK(cw_enter(r, 0, 1, CW_WITHIN_BUDGET));
 	hold = cw_table_take(r, CW_HOLDS);
-	cw_context_of(buf->local)->count++;
+	cw_context_of(buf->proxy)->count++;
 	r->holds[hold].owner = cw_self(r);
 	if (stage->progress)
 		raise(SIGKILL);
-	r->holds[hold].context = buf->local->context;
+	r->holds[hold].context = buf->proxy->context;
 	cw_unlock(r);
 }
 

@@ -272,7 +272,7 @@ GPU_TEST(lifetime, snapshot_of_many_runs_is_transposed_and_compared_without_bein
 	t_finish(transfer, "in pieces");
 	OK(cow_gpu_compare_tensor(&gpu, &to, snapshot, 0, 0, &result));
 	EQUAL(result.failures, 0);
-	CHECK(!snapshot->local->layers->shown);
+	CHECK(!snapshot->proxy->layers->shown);
 	OK(cow_copy_strided(wanted, strides, map + 8, across.strides, across.shape, 2, 8));
 	check_same(to.data, wanted, dense);
 	t_device_free(to.data);

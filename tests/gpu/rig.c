@@ -67,7 +67,7 @@ void t_rig_done(void)
 
 void t_warm(void)
 {
-	struct cw_slot *slots[CW_SMALL_SLOTS + 2];
+	struct cw_staging *slots[CW_SMALL_SLOTS + 2];
 	struct cw_visit visit;
 	cow_buf *buf;
 	cow_pin *pin;
@@ -78,9 +78,9 @@ void t_warm(void)
 	cow_release(buf);
 	OK(cw_visit_stream(&visit, &gpu));
 	for (size_t i = 0; i < CW_COUNT(slots); i++)
-		OK(cw_slot_take(&visit, i < CW_SMALL_SLOTS ? 1 : CW_SLOT_SIZE, true, &slots[i]));
+		OK(cw_staging_take(&visit, i < CW_SMALL_SLOTS ? 1 : CW_SLOT_SIZE, true, &slots[i]));
 	for (size_t i = 0; i < CW_COUNT(slots); i++)
-		cw_slot_give(&visit, slots[i]);
+		cw_staging_give(&visit, slots[i]);
 	cw_visit_end(&visit);
 }
 

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /*
- * The sole holder's test, cw_local_held_only() in lib/buffer/local.c. One thread asks whether it
+ * The sole holder's test, cw_local_held_only() in lib/buffer/proxy.c. One thread asks whether it
  * may write in place. Another turns the process's references into shared holds and back, by
  * exporting and importing, so that one of the two counts shows it at any moment, but neither at all
  * moments. A second process may import the ticket instead. The region's own steps are in

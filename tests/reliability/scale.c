@@ -42,7 +42,7 @@ Test(scale, a_thousand_processes_share_one_buffer_and_are_all_reaped)
 
 Test(scale, past_the_member_limit_joining_is_refused_and_a_fork_still_works)
 {
-	static struct cw_seat seats[CW_MEMBERS_MAX];
+	static struct cw_membership seats[CW_MEMBERS_MAX];
 	cow_region *region = t_region(0);
 	cow_buf *buf = t_buffer(region, MIB, 0, 1), *shared = t_buffer(region, 1, COW_SHARED, 1);
 	int *step = t_shared(sizeof(*step));

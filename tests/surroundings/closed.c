@@ -18,7 +18,7 @@ static pid_t lose_descriptors_with_a_peer(const char *name, uint64_t *id)
 	cow_release(t_buffer(region, 100, 0, 1));
 	IN_CHILD (peer) {
 		closefrom(3);
-		*shared = region->core.seat.id;
+		*shared = region->core.self.id;
 		OK(cw_lock(&region->core, CW_PATIENTLY));
 		raise(SIGSTOP);
 	}
@@ -86,7 +86,7 @@ CASE(closed, a_short_list_of_locks_tells_of_a_peer_in_another_pid_namespace)
 
 	t_drop_capabilities();
 	t_kill(lose_descriptors_with_a_peer("plain", &id));
-	region->core.members[region->core.seat.entry + 1].pid_namespace++;
+	region->core.members[region->core.self.entry + 1].pid_namespace++;
 	state = cw_member_state(&region->core, id);
 	s_need(!state || read(open("/proc/locks", O_RDONLY), text, sizeof(text)) < (ssize_t)KIB,
 	       "this machine has too many locks to list at once");
@@ -117,7 +117,7 @@ CASE(closed, root_finds_the_region_again_through_its_mapping)
 	int probe;
 
 	t_kill(lose_descriptors_with_a_peer("plain", &id));
-	probe = cw_os_reopen_mapped(region->core.seat.anchor.page, O_RDONLY);
+	probe = cw_os_reopen_mapped(region->core.self.anchor.page, O_RDONLY);
 	s_need(probe != -EPERM, "opening a mapped file needs CAP_CHECKPOINT_RESTORE");
 	OK(close(probe));
 	expect_recovery(id);

@@ -295,8 +295,8 @@ static void pass_for_old(void)
 {
 	struct cw_region *r = &cw_regions()->core;
 
-	cw_os_anchor_drop(&r->seat.anchor);
-	while (cw_os_locked(r->fd, r->seat.id, 1))
+	cw_os_anchor_drop(&r->self.anchor);
+	while (cw_os_locked(r->fd, r->self.id, 1))
 		usleep(1000);
 	lose_the_witness();
 	r->header->route = r->header->file = r->header->proofs = 0;

@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "buffer/note.h"
+#include "buffer/description.h"
 #include "tensor/fixture.h"
 
 SUITE(checkpoint);
@@ -142,7 +142,8 @@ static int read_everything(cow_buf *buf)
 		CHECK(first + size <= cow_size(buf));
 		refused += error == -EUCLEAN;
 		if (!cow_checkpoint_metadata(buf, i, &pair))
-			CHECK(strlen(pair.key) + strlen(pair.value) < 2 * cw_buf_note(buf)->size);
+			CHECK(strlen(pair.key) + strlen(pair.value) <
+			      2 * cw_buf_description(buf)->size);
 	}
 	return refused + (cow_checkpoint_find(buf, "bias", &entry) == -EUCLEAN);
 }
@@ -152,7 +153,7 @@ Test(checkpoint, a_damaged_note_is_an_error_and_never_a_stray_address)
 	cow_buf *originals[] = { model(), iota(SHAPE(4, 5)) };
 
 	for (int i = 0; i < 2; i++) {
-		const struct cw_note *note = cw_buf_note(originals[i]);
+		const struct cw_description *note = cw_buf_description(originals[i]);
 		cow_buf **victim = slot();
 		unsigned char bytes[512];
 		int refused = 0;
@@ -162,7 +163,7 @@ Test(checkpoint, a_damaged_note_is_an_error_and_never_a_stray_address)
 		for (int round = 0; round < 20000; round++) {
 			memcpy(bytes, note->bytes, note->size);
 			bytes[draw(note->size)] = draw(256);
-			OK(cw_buf_set_note(*victim, bytes,
+			OK(cw_buf_describe(*victim, bytes,
 					   draw(4) ? note->size : 1 + (size_t)draw(note->size),
 					   NULL, 0));
 			refused += read_everything(*victim);

@@ -153,7 +153,7 @@ Test(survey, leaves_out_released_buffers_and_marks_locked_ones)
 	uint32_t pin;
 
 	cow_release(t_buffer(region, 100, 0, 1));
-	OK(cw_pin(&region->core, cw_context_of(locked->local)->offset, CW_PAGE, &pin));
+	OK(cw_pin(&region->core, cw_context_of(locked->proxy)->offset, CW_PAGE, &pin));
 	survey = survey_of(region);
 	EQUAL(cow_survey_totals(survey)->objects, 2);
 	CHECK(of_size(survey, 32 * KIB)->locked && !of_size(survey, 36 * KIB)->locked);

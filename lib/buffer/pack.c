@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /*
  * From a handle to one hold, which a ticket, a name or a queue can carry, and back. A handle on a
- * whole context is that context. A slice, or a handle with a note, becomes a view.
+ * whole context is that context. A slice, or a handle with a description, becomes a view.
  */
 #include <stdlib.h>
 #include <string.h>
@@ -12,7 +12,7 @@
 /* Buffers that others hold are guarded from this size on; named ones always. */
 #define GUARD_MIN CW_HUGE
 
-static const void *note_bytes(const struct cw_view_record *view, uint32_t count)
+static const void *description_bytes(const struct cw_view_record *view, uint32_t count)
 {
 	return view->attached + count;
 }
@@ -22,10 +22,11 @@ static int piece_to_send(cow_region *region, cow_buf *buf, bool giving, struct c
 	const struct cw_mapping *mapping = buf->mapping;
 
 	if (cw_region_of(buf) != region || buf->borrowed ||
-	    ((!mapping || mapping->state == CW_IN_PLACE) && buf->local->sort == CW_FOREIGN))
+	    ((!mapping || mapping->state == CW_IN_PLACE) && buf->proxy->sort == CW_FOREIGN))
 		return cw_handle_copy(region, buf, 0, buf->size, piece);
-	if (giving && mapping && (mapping->state == CW_THROUGH || mapping->state == CW_IN_PLACE)) {
-		*piece = (struct cw_piece){ cw_local_get(buf->local), buf->offset, buf->size };
+	if (giving && mapping &&
+	    (mapping->state == CW_MAPPED_SHARED || mapping->state == CW_IN_PLACE)) {
+		*piece = (struct cw_piece){ cw_proxy_get(buf->proxy), buf->offset, buf->size };
 		return 0;
 	}
 	return cw_handle_snapshot(buf, 0, buf->size, piece);
@@ -47,27 +48,28 @@ static int attach(cow_region *region, uint32_t hold, cow_buf *buf, uint32_t *con
 	return err;
 }
 
-static int pack_view(cow_region *region, struct cw_piece piece, const struct cw_note *note,
-		     uint32_t *hold)
+static int pack_view(cow_region *region, struct cw_piece piece,
+		     const struct cw_description *description, uint32_t *hold)
 {
 	struct cw_region *r = &region->core;
-	size_t count = note ? note->count : 0, note_size = note ? note->size : 0;
+	size_t count = description ? description->count : 0,
+	       description_size = description ? description->size : 0;
 	struct cw_view_record *view;
-	int err = cw_hold_allocate(region, sizeof(*view) + count * sizeof(uint32_t) + note_size, 0,
-				   hold);
+	int err = cw_hold_allocate(
+		region, sizeof(*view) + count * sizeof(uint32_t) + description_size, 0, hold);
 
 	if (err)
 		return err;
 	view = cw_bytes(r, cw_held(r, *hold));
-	*view = (struct cw_view_record){ piece.offset, piece.size, piece.local->context, count,
-					 note_size };
-	if (note_size)
-		memcpy(view->attached + count, note->bytes, note_size);
+	*view = (struct cw_view_record){ piece.offset, piece.size, piece.proxy->context, count,
+					 description_size };
+	if (description_size)
+		memcpy(view->attached + count, description->bytes, description_size);
 	cw_release(&cw_held(r, *hold)->kind, CW_VIEW);
 	CW_POINT("view.made");
 	err = cw_context_adopt(r, r->holds[*hold].context, view->target);
 	for (size_t i = 0; i < count && !err; i++)
-		err = attach(region, *hold, note->attached[i], &view->attached[i]);
+		err = attach(region, *hold, description->attached[i], &view->attached[i]);
 	if (err)
 		cw_drop(r, *hold);
 	return err;
@@ -81,26 +83,26 @@ int cw_pack(cow_region *region, cow_buf *buf, bool giving, uint32_t *hold)
 
 	if (err)
 		return err;
-	if (buf->note || piece.size != piece.local->size)
-		err = pack_view(region, piece, buf->note, hold);
+	if (buf->description || piece.size != piece.proxy->size)
+		err = pack_view(region, piece, buf->description, hold);
 	else
-		err = cw_hold_share(r, piece.local->context, r->seat.id, CW_WITHIN_BUDGET, hold);
-	if (!err && !giving && cw_load(&piece.local->refs) > 1)
-		cw_local_list(piece.local);
-	cw_local_put(piece.local);
+		err = cw_hold_share(r, piece.proxy->context, r->self.id, CW_WITHIN_BUDGET, hold);
+	if (!err && !giving && cw_load(&piece.proxy->refs) > 1)
+		cw_proxy_list(piece.proxy);
+	cw_proxy_put(piece.proxy);
 	return err;
 }
 
 uint32_t cw_movable_hold(const cow_buf *buf)
 {
-	const struct cw_local *local = buf->local;
+	const struct cw_proxy *proxy = buf->proxy;
 
 	/* The acquire pairs with the other handles' releases. Unlisted, it gets no new ones. */
-	if (buf->mapping || buf->note || local->sort != CW_PLAIN || buf->size != local->size ||
-	    cw_acquire(&local->refs) != 1 || local->listed || local->guarded ||
-	    cw_home(local) != cw_home(buf))
+	if (buf->mapping || buf->description || proxy->sort != CW_PLAIN ||
+	    buf->size != proxy->size || cw_acquire(&proxy->refs) != 1 || proxy->listed ||
+	    proxy->guarded || cw_home(proxy) != cw_home(buf))
 		return 0;
-	return local->hold;
+	return proxy->hold;
 }
 
 void cw_forget(cow_buf *buf)
@@ -108,17 +110,17 @@ void cw_forget(cow_buf *buf)
 	struct cw_shard *shard = cw_home(buf);
 
 	cw_spin_lock(&shard->lock);
-	cw_cell_put(shard, buf->local);
-	cw_cell_put(shard, buf);
+	cw_slot_put(shard, buf->proxy);
+	cw_slot_put(shard, buf);
 	cw_shard_leave(shard);
 }
 
-uint64_t cw_parcel_size(const cow_buf *buf)
+uint64_t cw_packed_size(const cow_buf *buf)
 {
 	uint64_t size = buf->size;
 
-	for (size_t i = 0; buf->note && i < buf->note->count; i++)
-		size += cw_parcel_size(buf->note->attached[i]);
+	for (size_t i = 0; buf->description && i < buf->description->count; i++)
+		size += cw_packed_size(buf->description->attached[i]);
 	return size;
 }
 
@@ -147,29 +149,30 @@ struct unpacking {
 /* @shared: whether anything will hold the context when the parcel is gone. */
 static void welcome(const struct unpacking *job, cow_buf *buf, bool shared)
 {
-	struct cw_local *local = buf->local;
+	struct cw_proxy *proxy = buf->proxy;
 
-	if (shared || local->sort == CW_LAYERED || cw_load(&local->refs) > 1 ||
-	    cw_load(&local->listed))
+	if (shared || proxy->sort == CW_LAYERED || cw_load(&proxy->refs) > 1 ||
+	    cw_load(&proxy->listed))
 		cw_handle_mark_lazy(buf);
 	if (!shared)
 		return;
-	cw_local_list(local);
-	if (job->named || local->size >= GUARD_MIN)
-		cw_local_guard(local);
+	cw_proxy_list(proxy);
+	if (job->named || proxy->size >= GUARD_MIN)
+		cw_proxy_guard(proxy);
 }
 
 static int unpack_context(struct unpacking *job, uint32_t index, bool shared, cow_buf **out);
 
-static int unpack_note(struct unpacking *job, const struct cw_view_record *view, bool shared,
-		       cow_buf *buf)
+static int unpack_description(struct unpacking *job, const struct cw_view_record *view, bool shared,
+			      cow_buf *buf)
 {
 	int err = 0;
 
-	if (!view->count && !view->note_size)
+	if (!view->count && !view->description_size)
 		return 0;
-	buf->note = cw_note_new(note_bytes(view, view->count), view->note_size, view->count);
-	if (!buf->note)
+	buf->description = cw_description_new(description_bytes(view, view->count),
+					      view->description_size, view->count);
+	if (!buf->description)
 		return -ENOMEM;
 	job->depth++;
 	for (uint32_t i = 0; i < view->count && !err; i++) {
@@ -177,7 +180,7 @@ static int unpack_note(struct unpacking *job, const struct cw_view_record *view,
 
 		err = unpack_context(job, view->attached[i], shared, &part);
 		if (!err)
-			cw_note_attach(buf->note, part);
+			cw_description_attach(buf->description, part);
 	}
 	job->depth--;
 	return err;
@@ -200,25 +203,25 @@ static int unpack_context(struct unpacking *job, uint32_t index, bool shared, co
 	struct cw_piece piece;
 	int err;
 
-	if (!context || job->depth > CW_NOTE_DEPTH_MAX ||
+	if (!context || job->depth > CW_DESCRIPTION_DEPTH_MAX ||
 	    (is_view && (!read_view(r, context, &view) || !held_context(r, view.target))))
 		return damaged(r, index);
 	shared |= cw_count(context) > 1;
 	target_shared = shared || cw_count(&r->contexts[view.target]) > 1;
-	err = cw_local_find(job->region, view.target, &piece.local);
+	err = cw_proxy_find(job->region, view.target, &piece.proxy);
 	if (err)
 		return err;
 	piece.offset = view.offset;
-	piece.size = is_view ? view.size : piece.local->size;
-	if (piece.offset > piece.local->size || piece.size > piece.local->size - piece.offset) {
-		cw_local_put(piece.local);
+	piece.size = is_view ? view.size : piece.proxy->size;
+	if (piece.offset > piece.proxy->size || piece.size > piece.proxy->size - piece.offset) {
+		cw_proxy_put(piece.proxy);
 		return damaged(r, index);
 	}
 	err = cw_handle_new(job->region, piece, NULL, out);
 	if (err)
 		return err;
 	welcome(job, *out, target_shared);
-	if (is_view && (err = unpack_note(job, cw_bytes(r, context), shared, *out)))
+	if (is_view && (err = unpack_description(job, cw_bytes(r, context), shared, *out)))
 		cow_release(*out);
 	return err;
 }
@@ -229,7 +232,7 @@ static int unpack_slowly(struct unpacking *job, uint32_t hold, cow_buf **out)
 	cow_buf *buf;
 	int err;
 
-	cw_gate_enter();
+	cw_fork_block();
 	err = unpack_context(job, r->holds[hold].context, job->named, &buf);
 	if (!err) {
 		cw_spare_or_drop(cw_my_shard(job->region), hold);
@@ -248,7 +251,7 @@ int cw_unpack(cow_region *region, uint32_t hold, bool named, cow_buf **out)
 	if (cw_unlikely(named || context->kind != CW_BUFFER || cw_acquire(&context->count) != 1))
 		return unpack_slowly(&(struct unpacking){ region, named, 0 }, hold, out);
 	cw_spin_lock(&shard->lock);
-	err = cw_cells_need(shard);
+	err = cw_slots_need(shard);
 	if (!err)
 		*out = cw_handle_for(shard, hold);
 	cw_spin_unlock(&shard->lock);
@@ -257,8 +260,8 @@ int cw_unpack(cow_region *region, uint32_t hold, bool named, cow_buf **out)
 
 /* What a name holds, as read without holding it. */
 struct peek {
-	uint64_t buffer_size, note_size;
-	void *note; /* with room for @capacity */
+	uint64_t buffer_size, description_size;
+	void *description; /* with room for @capacity */
 	size_t capacity;
 };
 
@@ -271,7 +274,7 @@ static int peek_once(struct cw_region *r, const char *name, struct peek *peek)
 
 	if (!index)
 		return cw_name_missing(r, name);
-	peek->note_size = 0;
+	peek->description_size = 0;
 	peek->buffer_size = context.size;
 	if (context.kind == CW_VERSION && context.size >= sizeof(struct cw_version) &&
 	    cw_context_in_bounds(r, &context))
@@ -281,11 +284,12 @@ static int peek_once(struct cw_region *r, const char *name, struct peek *peek)
 	if (!read_view(r, &context, &view))
 		return damaged(r, index);
 	peek->buffer_size = view.size;
-	peek->note_size = view.note_size;
-	if (view.note_size > peek->capacity)
+	peek->description_size = view.description_size;
+	if (view.description_size > peek->capacity)
 		return -EMSGSIZE;
-	if (view.note_size)
-		memcpy(peek->note, note_bytes(cw_bytes(r, &context), view.count), view.note_size);
+	if (view.description_size)
+		memcpy(peek->description, description_bytes(cw_bytes(r, &context), view.count),
+		       view.description_size);
 	return 0;
 }
 
@@ -293,7 +297,7 @@ static int peek_once(struct cw_region *r, const char *name, struct peek *peek)
 #define PEEK_TRIES 100
 
 int cw_name_peek(cow_region *region, const char *name,
-		 int (*each)(const void *note, size_t size, size_t buffer_size, void *arg),
+		 int (*each)(const void *description, size_t size, size_t buffer_size, void *arg),
 		 void *arg)
 {
 	struct peek peek = { 0 };
@@ -302,7 +306,7 @@ int cw_name_peek(cow_region *region, const char *name,
 	err = name ? cw_begin_looking(region) : cw_fail(EINVAL, "describe a name: none was given");
 	if (err)
 		return err;
-	cw_gate_exit();
+	cw_fork_unblock();
 	for (int tries = 1;; tries++) {
 		uint64_t token = cw_observe(&region->core);
 		bool still;
@@ -310,17 +314,17 @@ int cw_name_peek(cow_region *region, const char *name,
 		err = peek_once(&region->core, name, &peek);
 		still = cw_observed(&region->core, token);
 		if (err == -EMSGSIZE) {
-			free(peek.note);
-			peek.capacity = peek.note_size;
-			peek.note = cw_os_calloc(1, peek.capacity);
-			if (!peek.note)
+			free(peek.description);
+			peek.capacity = peek.description_size;
+			peek.description = cw_os_calloc(1, peek.capacity);
+			if (!peek.description)
 				return -ENOMEM;
 		} else if (still || tries >= PEEK_TRIES) {
 			break;
 		}
 	}
 	if (!err)
-		err = each(peek.note, peek.note_size, peek.buffer_size, arg);
-	free(peek.note);
+		err = each(peek.description, peek.description_size, peek.buffer_size, arg);
+	free(peek.description);
 	return err;
 }

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /*
- * Folding, as in lib/buffer/lineage.c. A writer changes two pages, publishes snapshots, folds their
+ * Folding, as in lib/buffer/history.c. A writer changes two pages, publishes snapshots, folds their
  * runs into the base, compacts, and may die anywhere. A reader looks snapshots up, lags, and makes
  * one of its own over the same base. No living snapshot ever changes, nor does the writer's view.
  *

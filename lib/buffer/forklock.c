@@ -22,12 +22,13 @@ static char grace;
 /* SHUT, and the number of threads inside. */
 static uint32_t gate;
 static pthread_mutex_t shutter = PTHREAD_MUTEX_INITIALIZER;
-/* Set inside the gate. liburcu's fork calls do not nest, so they are made only once they matter. */
+/* Set with fork blocked. liburcu's fork calls do not nest, so they are made only once they matter.
+ */
 static bool rcu_used;
 
 static _Thread_local struct {
 	unsigned depth;
-	int cancel_state; /* outside the gate */
+	int cancel_state; /* with fork allowed */
 	bool collect;
 	bool reader; /* registered with liburcu */
 	struct cw_wrapper *due;
@@ -40,7 +41,7 @@ static void step_out(void)
 }
 
 /* A thread cancelled in a system call would keep its locks, under the id of a living member. */
-void cw_gate_enter(void)
+void cw_fork_block(void)
 {
 	if (me.depth++)
 		return;
@@ -64,7 +65,7 @@ static void run_due(void)
 	}
 }
 
-void cw_gate_exit(void)
+void cw_fork_unblock(void)
 {
 	if (me.collect && me.depth == 1) {
 		me.collect = false;
@@ -77,13 +78,13 @@ void cw_gate_exit(void)
 	run_due();
 }
 
-void cw_gate_defer(struct cw_wrapper *wrapper)
+void cw_defer_release(struct cw_wrapper *wrapper)
 {
 	wrapper->next = me.due;
 	me.due = wrapper;
 }
 
-void cw_gate_defer_collect(void)
+void cw_defer_collect(void)
 {
 	me.collect = true;
 }
@@ -98,7 +99,7 @@ static void open_up(void)
  * Nobody enters while this waits for those inside, or busy threads could keep a fork out for ever.
  * But while one of them waits for another member, the rest may: they have timeouts to keep.
  */
-void cw_gate_shut(void)
+void cw_threads_block(void)
 {
 	uint32_t seen;
 
@@ -115,7 +116,7 @@ void cw_gate_shut(void)
 	me.depth++;
 }
 
-void cw_gate_reopen(bool child)
+void cw_threads_unblock(bool child)
 {
 	me.depth--;
 	/* The child's copies may count threads that are waiting in the parent. */
@@ -131,11 +132,11 @@ void cw_rcu_enter(void)
 {
 	/* liburcu's fork handlers do not cover a thread's first registration. */
 	if (cw_unlikely(!me.reader)) {
-		cw_gate_enter();
+		cw_fork_block();
 		me.reader = true;
 		cw_store(&rcu_used, true);
 		urcu_bp_register_thread();
-		cw_gate_exit();
+		cw_fork_unblock();
 	}
 	urcu_bp_read_lock();
 }

@@ -50,6 +50,9 @@ include lib/os/Makefile.inc
 include lib/copy/Makefile.inc
 include lib/region/Makefile.inc
 include lib/buffer/Makefile.inc
+include lib/mapping/Makefile.inc
+include lib/share/Makefile.inc
+include lib/inspect/Makefile.inc
 include lib/tensor/Makefile.inc
 include lib/sync/Makefile.inc
 include lib/gpu/Makefile.inc

@@ -202,7 +202,7 @@ static __attribute__((noinline)) int alloc_slowly(cow_region *region, size_t siz
 		return err;
 	err = cw_proxy_allocate(region, size, flags, &piece.proxy);
 	if (!err)
-		err = cw_handle_new(region, piece, NULL, out);
+		err = cw_handle_new(region, piece, out);
 	if (!err)
 		(*out)->flags |= flags & COW_NOFORK;
 	return cw_end(err);

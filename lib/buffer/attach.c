@@ -1,9 +1,14 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* The public face of regions: one attachment for each, which lasts while it is open or in use. */
+/*
+ * The regions that this process is attached to. It has one attachment, and is one member, for each,
+ * however often it opens it. The attachment lasts while the region is open or any handle is left,
+ * so the last release may be what detaches; that is put off until the call has let go of its locks.
+ */
+#include <pthread.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "buffer/mapping.h"
+#include "buffer/buffer.h"
 #include "os/file.h"
 #include "os/memory.h"
 
@@ -17,7 +22,7 @@ static size_t listed_size(const cow_region *region)
 
 void (*cw_unpin_idle)(cow_region *region, bool detaching);
 
-static void unpin_idle(cow_region *region, bool detaching)
+void cw_unpin(cow_region *region, bool detaching)
 {
 	if (cw_acquire(&cw_unpin_idle))
 		cw_load (&cw_unpin_idle)(region, detaching);
@@ -25,7 +30,7 @@ static void unpin_idle(cow_region *region, bool detaching)
 
 static void detach(cow_region *region)
 {
-	unpin_idle(region, true);
+	cw_unpin(region, true);
 	if (region->core.self.id)
 		cw_member_leave(&region->core, &region->core.self);
 	if (region->listed)
@@ -91,15 +96,14 @@ static int enlist(cow_region *fresh, cow_region **out)
 	return err;
 }
 
-/* By @fd, unless that is negative. */
-static int attach(const char *name, int fd, size_t limit, unsigned flags, cow_region **out)
+int cw_attach(const char *name, int fd, size_t limit, unsigned flags, cow_region **out)
 {
 	bool high = flags & COW_HIGH_FD;
 	cow_region *fresh;
 	char *memory;
-	int err = out ? cw_fork_watch() : cw_fail(EINVAL, "open a region: nowhere to put it");
+	int err = cw_os_map(-1, 0, sizeof(*fresh), CW_MAP_ANONYMOUS, &memory);
 
-	if (err || (err = cw_os_map(-1, 0, sizeof(*fresh), CW_MAP_ANONYMOUS, &memory)))
+	if (err)
 		return err;
 	fresh = (cow_region *)memory;
 	flags &= ~COW_HIGH_FD;
@@ -111,18 +115,6 @@ static int attach(const char *name, int fd, size_t limit, unsigned flags, cow_re
 	else if (high && (fd = cw_os_renumber(fresh->core.fd)) >= 0)
 		fresh->core.fd = fd;
 	return cw_end(err ? err : enlist(fresh, out));
-}
-
-int cow_region_open(const char *name, size_t limit, unsigned flags, cow_region **out)
-{
-	return attach(name, -1, limit, flags, out);
-}
-
-int cow_region_open_fd(int fd, unsigned flags, cow_region **out)
-{
-	if (fd < 0)
-		return cw_fail(EBADF, "open a region: %d is not a descriptor", fd);
-	return attach(NULL, fd, 0, flags, out);
 }
 
 void cw_region_retain(cow_region *region)
@@ -188,7 +180,7 @@ __attribute__((destructor)) static void leave_names(void)
 	pthread_mutex_unlock(&list_lock);
 }
 
-/* Have a seat again, in a child that a fork left without. */
+/* Be a member again, in a child that a fork left as none. */
 static int rejoin(cow_region *region)
 {
 	struct cw_region *r = &region->core;
@@ -242,74 +234,4 @@ int cw_sleep(cow_region *region, struct cw_event *event, uint32_t armed)
 	cw_tick(&region->core);
 	cw_fork_unblock();
 	return cw_event_sleep(event, armed, deadline);
-}
-
-const char *cow_region_name(const cow_region *region)
-{
-	return region ? region->core.name : "";
-}
-
-int cow_region_fd(cow_region *region)
-{
-	int err = cw_begin_looking(region);
-
-	return err ? err : cw_end(cw_region_fd(&region->core));
-}
-
-int cow_region_move_fd(cow_region *region)
-{
-	int fd;
-
-	if (!region)
-		return cw_fail(EINVAL, "no region was given");
-	/* Others use the number that they were given until they leave the gate. */
-	cw_threads_block();
-	fd = cw_region_fd(&region->core);
-	if (fd >= 0 && (fd = cw_os_renumber(fd)) >= 0)
-		cw_store(&region->core.fd, fd);
-	cw_threads_unblock(false);
-	return fd;
-}
-
-int cow_region_trim(cow_region *region)
-{
-	int err = cw_begin(region);
-
-	if (err)
-		return err;
-	unpin_idle(region, false);
-	err = cw_reap(&region->core, CW_PATIENTLY);
-	if (!err) {
-		cw_address_tidy_all(region);
-		err = cw_trim(&region->core);
-	}
-	return cw_end(err ? cw_region_failed(&region->core, err) : 0);
-}
-
-int cow_region_check(cow_region *region)
-{
-	int err = cw_begin_looking(region);
-
-	return err ? err : cw_end(cw_check(&region->core));
-}
-
-int cow_region_stat(cow_region *region, enum cow_stat which, uint64_t *out)
-{
-	int err = out ? cw_begin_looking(region) : cw_fail(EINVAL, "statistic: nowhere to put it");
-
-	return err ? err : cw_end(cw_stat(&region->core, which, out));
-}
-
-int cow_region_set(cow_region *region, enum cow_setting which, uint64_t value)
-{
-	int err = cw_begin(region);
-
-	if (err)
-		return err;
-	if ((unsigned)which > COW_SET_PINNED_BYTES)
-		return cw_end(cw_fail(EINVAL, "region '%s': no setting has the number %d",
-				      region->core.name, which));
-	cw_store(&region->core.header->settings[which], value);
-	cw_keep_to_cap(&region->core);
-	return cw_end(0);
 }

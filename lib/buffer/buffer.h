@@ -1,23 +1,31 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /*
- * The process's side of buffers. Nothing here is in shared memory.
+ * A process's side of the buffers in a region. Nothing here is in shared memory.
  *
- *   cow_buf  --counts-->  cw_proxy  --one hold-->  cw_context
+ *   cow_buf (a handle)  --counted by-->  cw_proxy  --one hold-->  cw_context, in the region
  *
- * Every operation excludes fork in one of two ways. Short ones run under a shard's spin lock and
- * take no other. All the rest run with fork blocked, and so do the functions declared here, unless
- * they say otherwise. Locks nest as: gate, queue, region list or address table, mapping, shard,
- * region.
+ * A context's holds are shared between processes, and cost an atomic operation on shared memory and
+ * an entry in the region. So a process takes one hold, in a proxy, and counts its handles there. A
+ * clone is then one more handle on the proxy. A handle may write in place only if both counts are
+ * 1: it is its proxy's only handle, and that is the context's only holder.
+ *
+ * A fork gives the child a hold for every proxy, so it must find none half made. Short operations
+ * keep it away by running under a shard's spin lock, and take no other lock. All the rest run with
+ * fork blocked (forklock.c), and so do the functions declared here, unless they say otherwise.
+ * lib/README has the order of the locks.
  */
 #ifndef CW_BUFFER_BUFFER_H
 #define CW_BUFFER_BUFFER_H
 
-#include "buffer/description.h"
+#include "buffer/format.h"
 #include "region/region.h"
 
 /* Threads are spread over this many sets of slots and spares, so that they seldom meet. */
 #define CW_SHARDS 8
 #define CW_SPARES_MAX 64
+
+/* Below this, copying is quicker than the system calls and faults of a mapping. */
+#define CW_MAP_MIN ((size_t)64 << 10)
 
 enum cw_slot_type {
 	CW_SLOT_FREE,
@@ -33,9 +41,9 @@ struct cow_buf {
 	bool orphan; /* a forked child's copy of a handle that it did not inherit */
 	/* A counted reference. Of a mapped handle: what lies beneath, if anything does. */
 	struct cw_proxy *proxy;
-	size_t offset, size; /* within the proxy */
-	struct cw_description *description;
-	struct cw_mapping *mapping;
+	size_t offset, size;		    /* within the proxy */
+	struct cw_description *description; /* see lib/share; or NULL */
+	struct cw_mapping *mapping;	    /* see lib/mapping; NULL until cow_map() */
 };
 
 enum cw_sort {
@@ -44,14 +52,11 @@ enum cw_sort {
 	CW_FOREIGN, /* memory outside the region */
 };
 
-/* In cw_proxy.refs while its only holder asks whether any other process holds the context. */
-#define CW_REFS_FROZEN (1U << 31)
-
 /* This process's stand-in for a context, so that clones cost no shared operation. */
 struct cw_proxy {
 	uint8_t type;
 	uint8_t sort;
-	bool listed;  /* in cow_region.listed, now or once: readers may have it under RCU */
+	bool listed;  /* in cow_region.listed, now or once: other threads may find it */
 	bool guarded; /* its pages of the window are read-only */
 	uint32_t refs;
 	uint32_t hold; /* 0 if there is none to drop */
@@ -62,9 +67,20 @@ struct cw_proxy {
 		struct cw_layers *layers;
 		struct cw_wrapper *wrapper; /* NULL if there is nothing to call */
 	};
-	/* During a fork: the child's hold (in a bequest, whether to copy it), and how many
-	 * references it does not inherit. */
-	uint32_t child_hold, uninherited;
+	/* During a fork. */
+	uint32_t child_hold;  /* or, if the child gets copies, whether it needs one of this */
+	uint32_t uninherited; /* of @refs */
+};
+
+/* A CW_LAYERED proxy's part. */
+struct cw_layers {
+	const struct cw_version *version;
+	const char *base; /* in the window, as are the chunks */
+	const char *chunks[CW_CHUNKS_MAX];
+	uint32_t lock;
+	bool in_heap;	   /* past the share of mappings, the view is a copy */
+	bool shown;	   /* the runs have been laid over the proxy's mapping of the base */
+	unsigned overlays; /* kernel mappings that this took */
 };
 
 struct cw_wrapper {
@@ -79,7 +95,6 @@ union cw_slot {
 	struct cw_proxy proxy;
 	struct {
 		uint8_t type;
-		uint32_t refs; /* a retired proxy's, which late readers find to be 0 */
 		union cw_slot *next;
 	} free;
 };
@@ -98,10 +113,9 @@ struct cw_spares {
 
 struct cw_shard {
 	_Alignas(64) uint32_t lock;
-	uint32_t retired_count;
 	size_t live; /* slots in use */
 	cow_region *region;
-	union cw_slot *free, *retired;
+	union cw_slot *free;
 	struct cw_slot_page *pages;
 	struct cw_arena *arenas;
 	struct cw_spares spares[CW_CLASSES];
@@ -110,7 +124,7 @@ struct cw_shard {
 struct cow_region {
 	struct cw_region core;
 	unsigned opens;
-	struct cw_proxy **listed; /* by context, under RCU: the proxies that others may hold too */
+	struct cw_proxy **listed; /* by context: the proxies that others may hold too */
 	bool lost;		  /* a fork left this process without a window */
 	cow_region *next;
 	struct cw_membership child; /* during a fork */
@@ -125,10 +139,10 @@ struct cw_piece {
 	size_t offset, size;
 };
 
-/* gate.c: callable from anywhere. The gate nests. */
+/* forklock.c: callable from anywhere. Blocking nests. */
 
 void cw_fork_block(void);
-/* The outermost exit runs what had to wait for it: release callbacks, and detaching. */
+/* The outermost one runs what had to wait for it: release callbacks, and detaching. */
 void cw_fork_unblock(void);
 void cw_defer_release(struct cw_wrapper *wrapper);
 void cw_defer_collect(void);
@@ -145,7 +159,9 @@ void cw_rcu_after_fork(bool child);
 
 /* attach.c */
 
-/* Block fork as a member of @region. Outside it on failure. */
+/* With fork allowed: open a region by @name, or by @fd unless that is negative. */
+int cw_attach(const char *name, int fd, size_t limit, unsigned flags, cow_region **out);
+/* With fork allowed: block it, as a member of @region. It is allowed again on failure. */
 int cw_begin(cow_region *region);
 /* The same for calls that only look, which an inspector may make. */
 int cw_begin_looking(cow_region *region);
@@ -159,17 +175,18 @@ static inline int cw_end(int err)
 
 /* From anywhere: one more open, for cow_region_close() to undo. */
 void cw_region_retain(cow_region *region);
-/* With fork allowed: the chores that are due, then cw_event_sleep() within the call's timeout.
- */
+/* With fork allowed: do the chores that are due, and sleep within the call's timeout. */
 int cw_sleep(cow_region *region, struct cw_event *event, uint32_t armed);
 /*
  * Set once memory is registered with a GPU: ends the registrations in @region that no pin needs.
  * So they need not keep a closed region attached.
  */
 extern void (*cw_unpin_idle)(cow_region *region, bool detaching);
+/* Call that, if it is set. */
+void cw_unpin(cow_region *region, bool detaching);
 /* Detach from the regions that are closed and have no handle left. */
 void cw_regions_collect(void);
-/* The first of all attached regions. Only while other threads is blocked. */
+/* The first of all attached regions. Only with other threads blocked. */
 cow_region *cw_regions(void);
 
 /* slot.c */
@@ -234,8 +251,6 @@ static inline void cw_shard_leave(struct cw_shard *shard)
 /* A zeroed slot of this @type, or NULL. */
 void *cw_slot_new(cow_region *region, enum cw_slot_type type);
 void cw_slot_free(void *slot);
-/* Free a proxy once no RCU reader can have it. */
-void cw_slot_retire(struct cw_proxy *proxy);
 void cw_shard_destroy(struct cw_shard *shard);
 /* With every shard locked: call @each for every slot of this @type. */
 void cw_slots_each(cow_region *region, enum cw_slot_type type, void (*each)(void *slot, void *arg),
@@ -268,6 +283,38 @@ bool cw_proxy_held_only(struct cw_proxy *proxy, uint32_t refs, uint32_t holds);
 void cw_proxy_guard(struct cw_proxy *proxy);
 int cw_proxy_unguard(struct cw_proxy *proxy);
 
+/* pages.c */
+
+/* Count kernel mappings against this process's share. @optional ones get only half of it. */
+bool cw_mappings_take(unsigned count, bool optional);
+void cw_mappings_add(int count);
+/* Map a plain proxy's pages, or those of a layered one's base. */
+int cw_map_pages(struct cw_proxy *proxy, size_t page, size_t pages, bool shared, char **out);
+/* Where in the file such a page is. */
+uint64_t cw_file_offset(const struct cw_proxy *proxy, size_t page);
+
+/* version.c */
+
+/* Check a CW_VERSION's bytes, and give the proxy its layers and a mapping for its view. */
+int cw_layers_create(cow_region *region, struct cw_proxy *proxy);
+void cw_layers_destroy(struct cw_proxy *proxy);
+/* From anywhere: complete the proxy's view. */
+void cw_layers_show(struct cw_proxy *proxy);
+/* Lay the runs over a private mapping at @at of these pages of the base. It cannot fail. */
+unsigned cw_layers_apply(const struct cw_proxy *proxy, size_t page, size_t pages, char *at);
+/* The first run that ends after @page. */
+const struct cw_run *cw_version_seek(const struct cw_version *version, size_t page);
+/* Where the byte at @offset is, without making a view. *@size is cut to what is contiguous. */
+const char *cw_proxy_source(const struct cw_proxy *proxy, size_t offset, size_t *size);
+
+/* Copy all of a proxy's bytes, on this thread. */
+void cw_proxy_read(const struct cw_proxy *proxy, char *to);
+
+static inline const char *cw_run_source(const struct cw_layers *layers, const struct cw_run *run)
+{
+	return layers->chunks[run->chunk] + run->chunk_page * CW_PAGE;
+}
+
 /* alloc.c */
 
 int cw_proxy_allocate(cow_region *region, size_t size, unsigned flags, struct cw_proxy **out);
@@ -282,23 +329,10 @@ void cw_spare_or_drop(struct cw_shard *shard, uint32_t hold);
 
 /* handle.c */
 
-/* A handle that takes over @piece, also if it fails, and shares @description. */
-int cw_handle_new(cow_region *region, struct cw_piece piece, struct cw_description *description,
-		  cow_buf **out);
-/* Let go of all that the handle refers to. */
-void cw_handle_empty(cow_buf *buf);
-/* Whether the caller may write in place. If a no would copy @at_stake bytes, dead holders are
- * asked. */
+/* A handle that takes over @piece, also if it fails. */
+int cw_handle_new(cow_region *region, struct cw_piece piece, cow_buf **out);
+/* Whether the caller may write in place. A no costs a copy of @at_stake bytes. */
 bool cw_handle_sole(cow_buf *buf, size_t at_stake);
-/* Where the byte at @offset is, without making a view. *@size is cut to what is contiguous. */
-const char *cw_handle_source(const cow_buf *buf, size_t offset, size_t *size);
-void cw_handle_read(const cow_buf *buf, size_t offset, size_t size, char *to);
-/* A fresh buffer in @region with a copy of these bytes. */
-int cw_handle_copy(cow_region *region, const cow_buf *buf, size_t offset, size_t size,
-		   struct cw_piece *out);
-/* These bytes as they are now, by whichever way is cheapest. */
-int cw_handle_snapshot(cow_buf *buf, size_t offset, size_t size, struct cw_piece *out);
-
 /* From anywhere: an error, naming @operation, unless @buf can be used and @out is not NULL. */
 static inline int cw_handle_check(const cow_buf *buf, const void *out, const char *operation)
 {
@@ -320,49 +354,5 @@ static inline void cw_handle_mark_lazy(cow_buf *buf)
 	if (!(buf->flags & COW_SHARED) && !cw_load(&buf->lazy))
 		cw_store(&buf->lazy, true);
 }
-
-/* description.c */
-
-struct cw_description *cw_description_new(const void *bytes, size_t size, size_t count);
-/* Put @buf in its next place. */
-void cw_description_attach(struct cw_description *description, cow_buf *buf);
-void cw_description_put(struct cw_description *description);
-
-/* parcel.c: between handles and holds. */
-
-/* Shared format: the bytes of a CW_VIEW, which holds its target and all that is attached. */
-struct cw_view_record {
-	uint64_t offset, size;
-	uint32_t target; /* a CW_BUFFER or a CW_VERSION */
-	uint32_t count;
-	uint64_t description_size;
-	uint32_t attached[]; /* buffers, versions or views; then the description's bytes */
-};
-
-static inline bool cw_view_fits(const struct cw_view_record *view, const struct cw_context *context)
-{
-	return view->description_size <= context->size &&
-	       sizeof(*view) + view->count * sizeof(uint32_t) + view->description_size ==
-		       context->size;
-}
-
-/*
- * A hold of this member's on one context that stands for @buf, description and all. With @giving
- * the caller will release @buf, or drop the hold, before anybody else can see that; without it, the
- * caller marks @buf lazy before then.
- */
-int cw_pack(cow_region *region, cow_buf *buf, bool giving, uint32_t *hold);
-/* From anywhere: the hold of a handle that is all there is to it, or 0 if it needs cw_pack(). */
-uint32_t cw_movable_hold(const cow_buf *buf);
-/* From anywhere: end such a handle, whose hold is now the caller's. */
-void cw_forget(cow_buf *buf);
-/* From anywhere: a handle that takes over @hold, if this succeeds. */
-int cw_unpack(cow_region *region, uint32_t hold, bool named, cow_buf **out);
-/* Bytes of @buf and of all that is attached to it. */
-uint64_t cw_packed_size(const cow_buf *buf);
-
-/* fork.c */
-
-int cw_fork_watch(void);
 
 #endif

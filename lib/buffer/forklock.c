@@ -1,5 +1,12 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* Keeping operations and forks apart, and this library's use of RCU. */
+/*
+ * Keeping calls and forks apart. It is a read-write lock: every call that may leave a handle half
+ * made blocks fork for as long as it runs, and a fork blocks all other threads' calls. The thread
+ * cannot be cancelled meanwhile, and whatever would run the program's code is put off until the
+ * end.
+ *
+ * liburcu is wrapped here too, since its own fork handlers have to be called under this lock.
+ */
 #include <limits.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -20,7 +27,7 @@ static char grace;
 #define POLL_MS 2
 
 /* SHUT, and the number of threads inside. */
-static uint32_t gate;
+static uint32_t state;
 static pthread_mutex_t shutter = PTHREAD_MUTEX_INITIALIZER;
 /* Set with fork blocked. liburcu's fork calls do not nest, so they are made only once they matter.
  */
@@ -36,8 +43,8 @@ static _Thread_local struct {
 
 static void step_out(void)
 {
-	if (cw_unlikely(cw_sub(&gate, 1) == SHUT))
-		cw_os_futex_wake(&gate, INT_MAX);
+	if (cw_unlikely(cw_sub(&state, 1) == SHUT))
+		cw_os_futex_wake(&state, INT_MAX);
 }
 
 /* A thread cancelled in a system call would keep its locks, under the id of a living member. */
@@ -46,10 +53,10 @@ void cw_fork_block(void)
 	if (me.depth++)
 		return;
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &me.cancel_state);
-	while (cw_unlikely(cw_add(&gate, 1) & SHUT)) {
+	while (cw_unlikely(cw_add(&state, 1) & SHUT)) {
 		step_out();
-		for (uint32_t seen; (seen = cw_load(&gate)) & SHUT;)
-			cw_os_futex_wait(&gate, seen, INT_MAX, UINT64_MAX);
+		for (uint32_t seen; (seen = cw_load(&state)) & SHUT;)
+			cw_os_futex_wait(&state, seen, INT_MAX, UINT64_MAX);
 	}
 }
 
@@ -91,8 +98,8 @@ void cw_defer_collect(void)
 
 static void open_up(void)
 {
-	__atomic_and_fetch(&gate, ~SHUT, __ATOMIC_SEQ_CST);
-	cw_os_futex_wake(&gate, INT_MAX);
+	__atomic_and_fetch(&state, ~SHUT, __ATOMIC_SEQ_CST);
+	cw_os_futex_wake(&state, INT_MAX);
 }
 
 /*
@@ -105,9 +112,9 @@ void cw_threads_block(void)
 
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &me.cancel_state);
 	pthread_mutex_lock(&shutter);
-	while ((seen = __atomic_or_fetch(&gate, SHUT, __ATOMIC_SEQ_CST)) != SHUT) {
+	while ((seen = __atomic_or_fetch(&state, SHUT, __ATOMIC_SEQ_CST)) != SHUT) {
 		if (!cw_load(&cw_stalled_threads)) {
-			cw_os_futex_wait(&gate, seen, POLL_MS, UINT64_MAX);
+			cw_os_futex_wait(&state, seen, POLL_MS, UINT64_MAX);
 			continue;
 		}
 		open_up();
@@ -121,7 +128,7 @@ void cw_threads_unblock(bool child)
 	me.depth--;
 	/* The child's copies may count threads that are waiting in the parent. */
 	if (child)
-		gate = cw_stalled_threads = 0;
+		state = cw_stalled_threads = 0;
 	else
 		open_up();
 	pthread_mutex_unlock(&shutter);

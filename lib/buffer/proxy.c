@@ -1,41 +1,35 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* Proxies: their counts, the RCU table that finds them by context, and their write guards. */
-#include "buffer/mapping.h"
+/*
+ * Proxies: this process's one hold on a context, and its count of the handles that share it.
+ *
+ * A proxy whose context others may hold too is listed, so that a later import or lookup finds it,
+ * and gives the same pointer, instead of taking a second hold. Such a buffer's pages are also made
+ * read-only in the window, so that a stray store faults and does not reach the other holders.
+ */
+#include "buffer/buffer.h"
 #include "os/memory.h"
 
 /* A guard cuts the window's mapping in three. */
 #define GUARD_MAPPINGS 2
 
-static bool get_unless_zero(struct cw_proxy *proxy)
-{
-	unsigned turns = 0;
-
-	for (;;) {
-		uint32_t refs = cw_load(&proxy->refs);
-
-		if (!refs)
-			return false;
-		if (refs & CW_REFS_FROZEN)
-			cw_os_backoff(&turns);
-		else if (cw_cas(&proxy->refs, &refs, refs + 1))
-			return true;
-	}
-}
-
-/* The caller's hold keeps the context from being reused, so a listed proxy is of this one. */
+/*
+ * The caller's hold keeps the context from being reused, so a listed proxy is of this one. A proxy
+ * is taken off the list before its slot is freed, which needs its shard's lock.
+ */
 static struct cw_proxy *get_listed(cow_region *region, uint32_t context)
 {
-	struct cw_proxy *proxy;
-
-	if (!cw_load(&region->listed[context]))
-		return NULL;
-	cw_rcu_enter();
 	/* Pairs with the swap in cw_proxy_list(). */
-	proxy = cw_acquire(&region->listed[context]);
-	if (proxy && !get_unless_zero(proxy))
-		proxy = NULL;
-	cw_rcu_exit();
-	return proxy;
+	struct cw_proxy *proxy = cw_acquire(&region->listed[context]);
+	uint32_t refs = 0;
+
+	if (!proxy)
+		return NULL;
+	cw_spin_lock(&cw_home(proxy)->lock);
+	if (cw_acquire(&region->listed[context]) == proxy)
+		for (refs = cw_load(&proxy->refs); refs && !cw_cas(&proxy->refs, &refs, refs + 1);)
+			;
+	cw_spin_unlock(&cw_home(proxy)->lock);
+	return refs ? proxy : NULL;
 }
 
 /* Two proxies of one context are harmless: each has a hold. The later one takes the place. */
@@ -114,25 +108,22 @@ void cw_proxy_put(struct cw_proxy *proxy)
 	/* Pages that stay read-only must not be allocated again, so they stay held until exit. */
 	if (!cw_proxy_unguard(proxy) && proxy->hold)
 		cw_spare_or_drop(cw_home(proxy), proxy->hold);
-	if (proxy->listed)
-		cw_slot_retire(proxy);
-	else
-		cw_slot_free(proxy);
+	cw_slot_free(proxy);
 }
 
 /*
  * The two counts cannot be read at once. In between, another thread could turn a hold into a
- * reference by importing a ticket, and neither reading would show it. So freeze the references.
+ * reference by importing a ticket, and neither reading would show it. The lock keeps it from that.
  */
 bool cw_proxy_held_only(struct cw_proxy *proxy, uint32_t refs, uint32_t holds)
 {
-	uint32_t seen = refs;
 	bool only;
 
-	if (!cw_cas(&proxy->refs, &seen, refs | CW_REFS_FROZEN))
-		return false;
-	only = proxy->sort == CW_FOREIGN || cw_count(cw_context_of(proxy)) == holds;
-	cw_release(&proxy->refs, refs);
+	cw_spin_lock(&cw_home(proxy)->lock);
+	/* The acquire pairs with the other handles' releases. */
+	only = cw_acquire(&proxy->refs) == refs &&
+	       (proxy->sort == CW_FOREIGN || cw_count(cw_context_of(proxy)) == holds);
+	cw_spin_unlock(&cw_home(proxy)->lock);
 	return only;
 }
 

@@ -11,10 +11,8 @@
 /* Arenas double in size, so that a million buffers take a dozen kernel mappings. */
 #define ARENA_MIN ((size_t)1 << 20)
 #define ARENA_MAX ((size_t)64 << 20)
-/* Proxies that share one grace period. */
-#define RETIRE_BATCH 256
 
-_Static_assert(sizeof(struct cw_slot_page) == CW_PAGE, "a cell finds its page by its address");
+_Static_assert(sizeof(struct cw_slot_page) == CW_PAGE, "a slot finds its page by its address");
 
 /* On its own first page. */
 struct cw_arena {
@@ -85,33 +83,6 @@ void cw_slot_free(void *slot)
 	cw_slot_put(shard, slot);
 	if (!cw_load(&shard->region->opens))
 		cw_defer_collect();
-	cw_spin_unlock(&shard->lock);
-}
-
-void cw_slot_retire(struct cw_proxy *proxy)
-{
-	struct cw_shard *shard = cw_home(proxy);
-	union cw_slot *slot = (union cw_slot *)proxy, *batch = NULL;
-
-	cw_spin_lock(&shard->lock);
-	slot->free.type = CW_SLOT_FREE;
-	slot->free.next = shard->retired;
-	shard->retired = slot;
-	shard->live--;
-	if (++shard->retired_count == RETIRE_BATCH) {
-		batch = shard->retired;
-		shard->retired = NULL;
-		shard->retired_count = 0;
-	}
-	cw_spin_unlock(&shard->lock);
-	if (!batch)
-		return;
-	cw_rcu_synchronize();
-	for (slot = batch; slot->free.next;)
-		slot = slot->free.next;
-	cw_spin_lock(&shard->lock);
-	slot->free.next = shard->free;
-	shard->free = batch;
 	cw_spin_unlock(&shard->lock);
 }
 

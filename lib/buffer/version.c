@@ -1,9 +1,15 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* Reading layered versions: a base, and runs of pages that lie over it. */
+/*
+ * Reading a version: a base, and runs of pages that lie over it.
+ *
+ * Copies and comparisons go through the layers where they are, in the window. A pointer to the
+ * whole needs a view: a private mapping of the base, with each run mapped or copied over it. Its
+ * address is reserved with the proxy, and the runs are laid only if cow_data() is called.
+ */
 #include <stdlib.h>
 #include <string.h>
 
-#include "buffer/mapping.h"
+#include "buffer/buffer.h"
 #include "copy/copy.h"
 #include "os/memory.h"
 
@@ -191,38 +197,4 @@ void cw_layers_show(struct cw_proxy *proxy)
 	cw_release(&layers->shown, true);
 	cw_spin_unlock(&layers->lock);
 	cw_fork_unblock();
-}
-
-int cow_changed_ranges(const cow_buf *a, const cow_buf *b,
-		       int (*each)(size_t offset, size_t size, void *arg), void *arg)
-{
-	size_t from = 0, to = 0;
-	int err = cw_handle_check(a, each ? b : NULL, "compare");
-
-	if (err || (err = cw_handle_check(b, a, "compare")))
-		return err;
-	if (a->size != b->size)
-		return cw_fail(EINVAL, "compare: one buffer has %zu bytes, the other %zu", a->size,
-			       b->size);
-	for (size_t at = 0, step; at < a->size; at += step) {
-		size_t page = cw_round_down(at, CW_PAGE), page_end = MIN(page + CW_PAGE, a->size);
-		const char *left, *right;
-
-		step = a->size - at;
-		left = cw_handle_source(a, at, &step);
-		right = cw_handle_source(b, at, &step);
-		if (left == right)
-			continue;
-		step = MIN(step, page_end - at);
-		if (cw_equal(left, right, step))
-			continue;
-		if (page != to) {
-			if (to > from && (err = each(from, to - from, arg)))
-				return err;
-			from = page;
-		}
-		to = page_end;
-		step = to - at;
-	}
-	return to > from ? each(from, to - from, arg) : 0;
 }

@@ -101,7 +101,7 @@ static int add_terms(struct cw_plan *plan, const struct item *item, int64_t star
 	}
 }
 
-/* Note which ranges to prefetch for a item: the whole of it if it is compact, else each unit. */
+/* Note which ranges to prefetch for an item: the whole of it if it is compact, else each unit. */
 static void find_parts(struct cw_plan *plan, const struct item *item)
 {
 	if (item->compact) {

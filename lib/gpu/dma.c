@@ -4,9 +4,9 @@
  * inside one registration, or a staging slot. Everything else the processor copies, before the call
  * ends.
  */
-#include "buffer/buffer.h"
 #include "gpu/job.h"
 #include "gpu/ranges.h"
+#include "mapping/mapping.h"
 
 /* A shorter piece of a layered snapshot is gathered with its neighbours: a DMA would cost more. */
 #define PIECE_MIN ((size_t)32 << 10)

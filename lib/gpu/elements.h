@@ -36,10 +36,10 @@ struct cw_elements cw_elements_of_bytes(uint64_t to, uint64_t from, size_t size)
 
 /* Sort by the steps of @side, turned to be positive and with zeros last, and merge what can be. */
 void cw_elements_order(struct cw_elements *elements, int side);
-/* Cut the outermost axis in two: @elements keeps the first half. It needs two elements or more. */
+/* Cut the outermost axis in two: @elements keep the first half. It needs two elements or more. */
 struct cw_elements cw_elements_halve(struct cw_elements *elements);
 /*
- * Lay @side out at @at without gaps, in the elements's order, like the other side in type and
+ * Lay @side out at @at without gaps, in the elements' order, like the other side in type and
  * repeats.
  */
 void cw_elements_pack(struct cw_elements *elements, int side, uint64_t at);

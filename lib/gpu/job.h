@@ -27,7 +27,7 @@ struct cw_job {
 	bool tallied;
 };
 
-/* bus.c */
+/* dma.c */
 
 /* Queue all of the job's order. After a failure, part of it may be queued. */
 int cw_job_run(struct cw_job *job);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* Turning a elements into kernel launches. */
+/* Turning elements into kernel launches. */
 #include "gpu/job.h"
 
 static unsigned bits_for(uint64_t count)

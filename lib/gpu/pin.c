@@ -4,8 +4,8 @@
 
 #include <stdlib.h>
 
-#include "buffer/mapping.h"
 #include "gpu/ranges.h"
+#include "mapping/mapping.h"
 #include "os/memory.h"
 
 _Static_assert(CW_EXTENTS_MAX == 1 + CW_CHUNKS_MAX, "a base and its chunks");
@@ -38,7 +38,7 @@ int cw_hold_beneath(const cow_buf *buf, cow_buf **out)
 	*out = NULL;
 	if (!piece.proxy)
 		return 0;
-	err = cw_handle_new(cw_region_of(buf), piece, NULL, out);
+	err = cw_handle_new(cw_region_of(buf), piece, out);
 	if (!err)
 		(*out)->flags |= COW_NOFORK;
 	return err;

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /* Buffers as the host's side of a job: where their bytes are, and what keeps them for the DMA. */
-#include "buffer/mapping.h"
 #include "gpu/job.h"
 #include "gpu/ranges.h"
+#include "mapping/mapping.h"
 
 int cw_array_of(const cow_buf *buf, struct cow_layout *layout, struct cow_gpu_array *array)
 {

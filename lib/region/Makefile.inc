@@ -9,7 +9,7 @@ core_sources += \
 	lib/region/format.h \
 	lib/region/heap.c \
 	lib/region/hold.c \
-	lib/region/inspect.c lib/region/inspect.h \
+	lib/region/reader.c lib/region/reader.h \
 	lib/region/internal.h \
 	lib/region/layout.c \
 	lib/region/lock.c \

@@ -1,5 +1,9 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* What counts against a region's budget. */
+/*
+ * What counts against a region's budget: the blocks that have memory, in use or warm, and what the
+ * tables have grown by. Memory is taken when it is allocated, so a refusal here stands in for the
+ * SIGBUS that a later touch would get.
+ */
 #include <inttypes.h>
 
 #include "region/internal.h"

@@ -7,13 +7,7 @@
 #define CW_REGION_FOLDER_H
 
 #include "os/anchor.h"
-
-/* What a name's file says. libcowshm 0.1 knows the first two. */
-struct cw_record {
-	uint64_t inode; /* of the memfd */
-	int64_t pid;	/* where to look first */
-	uint64_t route; /* if all who joined came by one: its device, plus @inode */
-};
+#include "region/format.h"
 
 /* What a name led to when it was looked up. */
 struct cw_entry {

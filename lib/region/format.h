@@ -163,7 +163,7 @@ enum cw_kind {
 	CW_BUFFER,  /* bytes */
 	CW_VERSION, /* a base buffer with runs of other pages over it */
 	CW_CHUNK,   /* the pages of such runs */
-	CW_VIEW,    /* part of a buffer or version, and its note */
+	CW_VIEW,    /* part of a buffer or version, and its description */
 	CW_NAME,    /* a struct cw_name, holding its value */
 	CW_SCOPE,   /* no bytes; holds the tickets issued in it */
 	CW_QUEUE,   /* holds its items */
@@ -294,6 +294,26 @@ struct cw_name {
 	uint32_t hash;
 	uint32_t kind; /* truth: enum cow_name_kind */
 	char text[];   /* ends with a zero byte */
+};
+
+#define CW_TICKET_MAGIC "cowtkt1"
+
+/* The bytes of a cow_ticket, which travel outside the region. */
+struct cw_ticket {
+	char magic[8];
+	uint8_t region[16];
+	uint64_t serial;
+	uint64_t scope;
+	uint32_t hold;
+	uint8_t reserved[16];
+	uint32_t checksum;
+};
+
+/* What a name's file says. libcowshm 0.1 knows the first two. */
+struct cw_record {
+	uint64_t inode; /* of the memfd */
+	int64_t pid;	/* where to look first */
+	uint64_t route; /* if all who joined came by one: its device, plus @inode */
 };
 
 _Static_assert(sizeof(struct cw_identity) == 256, "the format is fixed");

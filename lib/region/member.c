@@ -1,5 +1,12 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* Joining, leaving, and noticing that others have left without a word. */
+/*
+ * Joining, leaving, and noticing that others have left without a word.
+ *
+ * A member is an entry in the member table, and the holds that name its id. Nobody is told of a
+ * death: whoever needs to know asks after the members (alive.c), and reaps the dead by dropping
+ * their holds, and last their entry. A reaper that dies itself thus leaves the entry for the next
+ * one. Leaving is the same, done by the member itself.
+ */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,5 +1,9 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* Slots of equal size for small contexts. */
+/*
+ * Slots of equal size for small contexts, in slabs of 64 KiB. A context says which slot it has, so
+ * all that is kept here is derived: each slab's bitmap, and a list for each size of the slabs with
+ * room.
+ */
 #include <string.h>
 
 #include "os/bitmap.h"

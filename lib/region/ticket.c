@@ -1,27 +1,22 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* Tickets, and the scopes that bound their lives. */
+/*
+ * Tickets, and the scopes that bound their lives.
+ *
+ * A ticket is a hold whose owner is a serial number, and the 64 bytes that name that hold and
+ * number. Issuing and redeeming are each one store to the owner, so no death can lose the hold or
+ * double it, and a stale ticket finds another owner. A scope is a context without bytes. Ending it
+ * drops the tickets that were issued in it.
+ */
 #include <inttypes.h>
 #include <string.h>
 
 #include "region/internal.h"
 
-#define TICKET_MAGIC "cowtkt1"
+_Static_assert(sizeof(struct cw_ticket) == sizeof(cow_ticket), "a ticket has 64 bytes");
 
-struct ticket {
-	char magic[8];
-	uint8_t region[16];
-	uint64_t serial;
-	uint64_t scope;
-	uint32_t hold;
-	uint8_t reserved[16];
-	uint32_t checksum;
-};
-
-_Static_assert(sizeof(struct ticket) == sizeof(cow_ticket), "a ticket has 64 bytes");
-
-static uint32_t checksum(const struct ticket *ticket)
+static uint32_t checksum(const struct cw_ticket *ticket)
 {
-	return cw_hash(ticket, offsetof(struct ticket, checksum));
+	return cw_hash(ticket, offsetof(struct cw_ticket, checksum));
 }
 
 static uint64_t next_serial(struct cw_region *r)
@@ -95,7 +90,7 @@ int cw_scope_close(struct cw_region *r, uint64_t scope)
 	return err;
 }
 
-static void hand_to_ticket(struct cw_region *r, const struct ticket *ticket)
+static void hand_to_ticket(struct cw_region *r, const struct cw_ticket *ticket)
 {
 	r->holds[ticket->hold].link = cw_low_context(ticket->scope);
 	CW_POINT("ticket.scoped");
@@ -105,7 +100,7 @@ static void hand_to_ticket(struct cw_region *r, const struct ticket *ticket)
 
 int cw_ticket_issue(struct cw_region *r, uint32_t hold, uint64_t scope, cow_ticket *out)
 {
-	struct ticket ticket = { .magic = TICKET_MAGIC, .scope = scope, .hold = hold };
+	struct cw_ticket ticket = { .magic = CW_TICKET_MAGIC, .scope = scope, .hold = hold };
 	int err = enter_scope(r, scope);
 
 	if (err)
@@ -126,12 +121,12 @@ int cw_ticket_issue(struct cw_region *r, uint32_t hold, uint64_t scope, cow_tick
 
 int cw_ticket_redeem(struct cw_region *r, const cow_ticket *bytes, uint32_t *hold)
 {
-	struct ticket ticket;
+	struct cw_ticket ticket;
 	bool good;
 	int err;
 
 	memcpy(&ticket, bytes, sizeof(ticket));
-	if (memcmp(ticket.magic, TICKET_MAGIC, sizeof(ticket.magic)) != 0 ||
+	if (memcmp(ticket.magic, CW_TICKET_MAGIC, sizeof(ticket.magic)) != 0 ||
 	    ticket.checksum != checksum(&ticket))
 		return cw_fail(EINVAL, "region '%s': these bytes are not a ticket", r->name);
 	if (memcmp(ticket.region, r->identity.id, sizeof(ticket.region)) != 0)
@@ -155,7 +150,7 @@ int cw_ticket_redeem(struct cw_region *r, const cow_ticket *bytes, uint32_t *hol
 
 void cw_ticket_restore(struct cw_region *r, const cow_ticket *bytes)
 {
-	struct ticket ticket;
+	struct cw_ticket ticket;
 
 	memcpy(&ticket, bytes, sizeof(ticket));
 	if (cw_lock(r, CW_BRIEFLY)) {

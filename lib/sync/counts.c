@@ -1,5 +1,9 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* Changing a node's counts, with one compare-and-swap of its word, and waiting for its state. */
+/*
+ * Changing a node's counts, and waiting for its state. Both counts and the state are in one word,
+ * and every change is one compare-and-swap of it, so a death leaves nothing half done and no lock
+ * is needed. Only claimable nodes have more to them: see claim.c.
+ */
 #include "sync/counts.h"
 
 #define ALWAYS_INLINE inline __attribute__((always_inline))

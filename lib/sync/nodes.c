@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* Layouts: from nodes to stretches of like ones, and from a set's stretches back to its counters.
+/*
+ * Layouts. Neighbouring nodes with the same limits make a stretch, and a set stores only its
+ * stretches before its counters. Whoever opens it works out from those where each node's counter
+ * is.
  */
 #include <stdlib.h>
 #include <string.h>

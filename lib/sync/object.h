@@ -3,7 +3,7 @@
 #ifndef CW_SYNC_OBJECT_H
 #define CW_SYNC_OBJECT_H
 
-#include "buffer/buffer.h"
+#include "share/share.h"
 #include "sync/format.h"
 
 /* The first member of a handle. Private to the process. */

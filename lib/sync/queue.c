@@ -1,5 +1,15 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* Creating, opening and closing queues, and keeping track of who has which role. */
+/*
+ * Creating, opening and closing queues, and keeping track of who has which role.
+ *
+ * A consumer must learn that the producers have gone even if they were killed. So a role is a hold,
+ * on one of two empty contexts that the queue holds: the context's count says how many handles have
+ * the role, and falls when a dead member is reaped, as every count does. Producers are also
+ * numbered as they come, and as they finish. With no producer left, the difference is how many
+ * died.
+ *
+ * None of this takes the region's lock. tests/model/ends.pml is a model of it.
+ */
 #include "sync/queue.h"
 
 static uint32_t slots_for(uint32_t capacity)

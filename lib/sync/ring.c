@@ -8,7 +8,7 @@
  * the lock finishes the push. Likewise a slot whose hold is no longer the queue's has been popped.
  * An owner names its position, so a hold entry that has been reused since is never mistaken.
  *
- * A thread that needs the gate enters it before it takes a side's lock. tests/model/queue.pml is
+ * A thread that has to block fork does so before it takes a side's lock. tests/model/queue.pml is
  * a model of this file.
  */
 #include "sync/queue.h"
@@ -327,7 +327,7 @@ static inline int take_item(const cow_queue *queue, struct cw_side *head, cow_bu
 	return 0;
 }
 
-/* Whether cw_unpack() does without the gate. Nobody can add a hold to the only one. */
+/* Whether cw_unpack() does without blocking fork. Nobody can add a hold to the only one. */
 static bool unpacks_quickly(const cow_queue *queue, uint64_t position)
 {
 	const struct cw_context *context = cw_held(core_of(queue), slot_at(queue, position)->hold);

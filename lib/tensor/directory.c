@@ -2,6 +2,7 @@
 /* Reading a checkpoint's directory. Each call checks what it reads, and no more. */
 #include <string.h>
 
+#include "inspect/inspect.h"
 #include "os/error.h"
 #include "os/util.h"
 #include "tensor/tensor.h"

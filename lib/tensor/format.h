@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /*
- * The descriptions that describe tensors, checkpoints and bundles. They are stored in regions, so
+ * The descriptions of tensors, checkpoints and bundles. They are stored in regions, so
  * all this is permanent, and whatever is read from one is checked first. See docs/tensors.md.
  */
 #ifndef CW_TENSOR_FORMAT_H

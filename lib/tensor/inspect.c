@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /* Describing what a survey found. */
-#include "buffer/survey.h"
+#include "inspect/inspect.h"
 #include "tensor/tensor.h"
 
 int cow_survey_describe(cow_survey *survey, const struct cow_object *object,

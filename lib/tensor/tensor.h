@@ -5,8 +5,8 @@
 
 #include <cowshm.h>
 
-#include "buffer/description.h"
 #include "os/error.h"
+#include "share/description.h"
 #include "tensor/format.h"
 
 /* Put context before the detail of @error, which is passed on. */

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "buffer/mapping.h"
+#include "mapping/mapping.h"
 #include "os/limits.h"
 #include "os/pagemap.h"
 #include "support/support.h"

@@ -9,11 +9,11 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "buffer/mapping.h"
 #include "compat/sample.h"
 #include "compat/scratch.h"
 #include "fuzz/fuzz.h"
 #include "fuzz/region.h"
+#include "mapping/mapping.h"
 #include "sync/format.h"
 
 #define SPANS_MAX 128

@@ -2,8 +2,8 @@
 /* Inputs for the region target, as edits to named fields, so that they outlast a new layout. */
 #include <string.h>
 
-#include "buffer/mapping.h"
 #include "fuzz/region.h"
+#include "mapping/mapping.h"
 #include "sync/format.h"
 
 #define EDITS_MAX 4
@@ -104,9 +104,11 @@ static void findings(fuzz_sink *sink, const struct cw_region *r)
 	SEED(0, -EUCLEAN, EDIT(SET_64, r->header->serial, -1));
 	SEED(0, -EUCLEAN, EDIT(SET_64, r->header->free_holds, 1 << 30));
 	SEED(0, -EUCLEAN, EDIT(SET_64, r->header->free_holds, plain - r->holds));
-	SEED(0, 0, EDIT(SET_64, r->members[1].sections, 1), EDIT(SET_64, r->header->free_holds, 1 << 30));
+	SEED(0, 0, EDIT(SET_64, r->members[1].sections, 1),
+	     EDIT(SET_64, r->header->free_holds, 1 << 30));
 	SEED(0, 0, EDIT(SET_32, r->header->frozen, 1), EDIT(SET_32, r->contexts[name].children, 0));
-	SEED(0, 0, EDIT(SET_64, r->header->large_spares[0], -1), EDIT(SET_64, r->header->relinks, 1));
+	SEED(0, 0, EDIT(SET_64, r->header->large_spares[0], -1),
+	     EDIT(SET_64, r->header->relinks, 1));
 	SEED(0, -EUCLEAN, EDIT(SET_64, r->header->lock, next_member));
 	SEED(0, -EUCLEAN, EDIT(SET_64, ring->sides[CW_PRODUCING].lock, next_member));
 	SEED(0, -EUCLEAN, EDIT(SET_64, ring->sides[CW_CONSUMING].lock, next_member));

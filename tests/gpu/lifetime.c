@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /* What a transfer holds, and what it does to the buffer. */
-#include "buffer/mapping.h"
+#include "mapping/mapping.h"
+
 #include "gpu/rig.h"
 
 #define SIZE (3 * MIB + 100)

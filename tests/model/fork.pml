@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /*
- * fork (lib/buffer/fork.c) over lockfree.pml. One thread of the parent forks, which may fail, while
+ * fork (lib/share/fork.c) over lockfree.pml. One thread of the parent forks, which may fail, while
  * a second writes to the only handle, releases it, or moves its hold to a queue, whose consumer
  * writes. A third member reaps. The child's bytes never change, whoever dies, and nothing leaks.
  */
@@ -12,19 +12,19 @@
 #define MOVES_BEFORE_FORGETTING (bug == 6) /* the hold is the queue's while the handle exists */
 
 #define PARENT 1
-#define HEIR 2
+#define FORKED 2
 #define CONSUMER 3
 #define THE_BUFFER 1
 #define THE_HOLD 1
 
 /* The parent's. */
 bit shard_locked, has_handle = 1, lazy;
-/* Until the fork, the heir's byte is locked through the parent's address space. */
+/* Until the fork, the child's byte is locked through the parent's address space. */
 bit forked, anchored;
 
-#define HEIR_LIVES (forked -> alive[HEIR] : anchored && alive[PARENT])
+#define FORKED_LIVES (forked -> alive[FORKED] : anchored && alive[PARENT])
 /* Nobody may write in place, or free the buffer, while this holds. */
-#define CHILD_READS (forked && alive[HEIR] && inherited)
+#define CHILD_READS (forked && alive[FORKED] && inherited)
 
 bit inherited;
 
@@ -37,9 +37,9 @@ proctype forker()
 	REGION_LOCALS;
 
 	AWAIT(!shard_locked, shard_locked = 1; lazy = 1; inherited = has_handle; anchored = 1);
-	STEP(seated[HEIR] = 1);
+	STEP(joined[FORKED] = 1);
 	if
-	:: inherited && !CHILD_TAKES_ITS_HOLD -> hold_share(THE_BUFFER, MEMBER(HEIR))
+	:: inherited && !CHILD_TAKES_ITS_HOLD -> hold_share(THE_BUFFER, MEMBER(FORKED))
 	:: else
 	fi;
 	if
@@ -84,7 +84,7 @@ died:
 
 proctype child()
 {
-	byte me = HEIR;
+	byte me = FORKED;
 
 	AWAIT(forked || running == 1, inherited = 0);
 died:
@@ -100,8 +100,8 @@ proctype reaper()
 	do
 	:: atomic {
 		if
-		:: seated[PARENT] && !alive[PARENT] -> id = PARENT
-		:: seated[HEIR] && !HEIR_LIVES -> id = HEIR
+		:: joined[PARENT] && !alive[PARENT] -> id = PARENT
+		:: joined[FORKED] && !FORKED_LIVES -> id = FORKED
 		:: break
 		fi
 	   };
@@ -117,7 +117,7 @@ init
 {
 	atomic {
 		begin();
-		seated[PARENT] = 1; seated[CONSUMER] = 1; running = 5;
+		joined[PARENT] = 1; joined[CONSUMER] = 1; running = 5;
 		GIVEN(THE_HOLD, THE_BUFFER, BUFFER, MEMBER(PARENT));
 		run checker(); run child_has_bytes(); run survivor();
 		run forker(); run user(PARENT); run user(CONSUMER); run child(); run reaper()

@@ -216,7 +216,7 @@ init
 {
 	atomic {
 		begin();
-		seated[PUBLISHER] = 1; seated[READER] = 1; running = 2;
+		joined[PUBLISHER] = 1; joined[READER] = 1; running = 2;
 		GIVEN(1, 1, NAME, LASTING);
 		GIVEN(2, 2, BUFFER, CHILD(1));
 		count[2] = count[2] | NAMED;

@@ -41,7 +41,7 @@ proctype member(byte me)
 		:: me == 2 && !mine -> call = LOOK_UP
 		:: me == 2 -> call = REMOVE
 		:: mine -> call = RELEASE
-		:: seated[OTHER] && !alive[OTHER] -> call = REAP
+		:: joined[OTHER] && !alive[OTHER] -> call = REAP
 		:: goto died
 		fi
 	   };
@@ -81,7 +81,7 @@ init
 {
 	atomic {
 		begin();
-		seated[1] = 1; seated[2] = 1; running = 2;
+		joined[1] = 1; joined[2] = 1; running = 2;
 		GIVEN(KEEPER, THE_NAME, NAME, LASTING);
 		GIVEN(VALUE_HOLD, 2, BUFFER, CHILD(THE_NAME));
 		count[2] = count[2] | NAMED;

@@ -12,7 +12,7 @@
 #define RECORDS_BEFORE_COUNTING (bug == 1)
 #define TALLIES_IN_PLACE (bug == 2) /* repair lets counts pass through 0 */
 #define ENDS_BEFORE_ITS_HOLDS (bug == 3) /* a context is freed before the holds that it owns */
-#define UNSEATS_FIRST (bug == 4) /* a dead member's entry goes before its holds */
+#define LEAVES_FIRST (bug == 4) /* a dead member's entry goes before its holds */
 #define EVICTS_BY_STORE (bug == 10) /* though another member may have taken the hold over */
 #define EVICTS_UNREPAIRED (bug == 11) /* a member that died in a section */
 #define REPAIRS_BESIDE_SECTIONS (bug == 12)
@@ -51,7 +51,7 @@
 /* Truth. */
 byte kind[CONTEXTS + 1];
 byte owner[HOLDS + 1], target[HOLDS + 1], link[HOLDS + 1];
-bit seated[MEMBERS + 1], frozen;
+bit joined[MEMBERS + 1], frozen;
 byte sections[MEMBERS + 1];
 /* Derived. */
 byte count[CONTEXTS + 1];
@@ -72,7 +72,7 @@ byte lock;
 	(!context_taken[3] -> 3 : 0)))
 
 /* At every instruction. */
-#define OWNER_EXISTS(h) (OF_MEMBER(h, VALUE(h)) -> seated[VALUE(h)] : \
+#define OWNER_EXISTS(h) (OF_MEMBER(h, VALUE(h)) -> joined[VALUE(h)] : \
 	(TAG(h) == CHILD(0) -> kind[VALUE(h)] != FREE : \
 	(TAG(h) == TICKET(0) && link[h] -> kind[link[h]] == SCOPE : true)))
 #define HOLD_SOUND(h) (!owner[h] || (kind[target[h]] != FREE && OWNER_EXISTS(h)))
@@ -216,7 +216,7 @@ inline seize(still)
 	fi
 }
 
-/* Locked: drop all that the member @id holds, and its seat. */
+/* Locked: drop all that the member @id holds, and its entry. */
 inline evict(id)
 {
 	if
@@ -226,13 +226,13 @@ inline evict(id)
 	do
 	:: atomic { ANY_HOLD(OF_MEMBER, id) -> h = FIRST_HOLD(OF_MEMBER, id) };
 		if
-		:: UNSEATS_FIRST -> seated[id] = 0
+		:: LEAVES_FIRST -> joined[id] = 0
 		:: else
 		fi;
 		seize(OF_MEMBER(h, id) || EVICTS_BY_STORE)
 	:: else -> break
 	od;
-	STEP(seated[id] = 0)
+	STEP(joined[id] = 0)
 }
 
 /* What cw_handle_sole() relies on. */
@@ -254,7 +254,7 @@ proctype survivor()
 		enter();
 		for (id : 1 .. MEMBERS - 1) {
 			if
-			:: seated[id] -> evict(id)
+			:: joined[id] -> evict(id)
 			:: else
 			fi
 		};

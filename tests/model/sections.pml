@@ -114,7 +114,7 @@ proctype member(byte me, may)
 			:: ANY_HOLD(LOOSE, 0) && CALL(COLLECT)
 			:: CALL(REPAIR)
 			:: !mine[me] && CALL(LEAVE); may = 0
-			:: seated[me] && seated[OTHER] && !alive[OTHER] -> call = REAP
+			:: joined[me] && joined[OTHER] && !alive[OTHER] -> call = REAP
 			:: goto died
 			fi
 		fi
@@ -167,7 +167,7 @@ init
 {
 	atomic {
 		begin();
-		seated[1] = 1; seated[2] = 1; running = 2;
+		joined[1] = 1; joined[2] = 1; running = 2;
 		run checker(); run handles_have_holds(); run survivor();
 		if
 		:: HANDLE(1, BUFFER); HANDLE(2, BUFFER);

@@ -54,7 +54,7 @@ proctype member(byte me)
 		:: !mine[me] -> call = ALLOCATE
 		:: mine[me] -> call = RELEASE
 		:: me == 2 -> call = STEAL
-		:: seated[OTHER] && !alive[OTHER] -> call = REAP
+		:: joined[OTHER] && !alive[OTHER] -> call = REAP
 		:: goto died
 		fi
 	   };
@@ -87,7 +87,7 @@ init
 {
 	atomic {
 		begin();
-		seated[1] = 1; seated[2] = 1; running = 2;
+		joined[1] = 1; joined[2] = 1; running = 2;
 		GIVEN(1, 1, BUFFER, MEMBER(1));
 		GIVEN(2, 1, BUFFER, MEMBER(2));
 		mine[1] = 1; mine[2] = 2;

@@ -4,7 +4,7 @@
  * release, close a scope, reap and write in place. A ticket is good once, and only for
  * its own buffer; one of scope 0 stays good until then, whoever dies; nothing leaks.
  *
- * Also planted: RECORDS_BEFORE_COUNTING TALLIES_IN_PLACE ENDS_BEFORE_ITS_HOLDS UNSEATS_FIRST
+ * Also planted: RECORDS_BEFORE_COUNTING TALLIES_IN_PLACE ENDS_BEFORE_ITS_HOLDS LEAVES_FIRST
  */
 #define MEMBERS 3
 #define DEATHS 2
@@ -43,7 +43,7 @@ inline redeem(t)
 /* A call is chosen once the lock is taken, which loses no behaviour and saves states. */
 proctype member(byte me, mine)
 {
-	byte parcel; /* a hold that is about to become a ticket */
+	byte packed; /* a hold that is about to become a ticket */
 	REGION_LOCALS;
 
 	do
@@ -51,14 +51,14 @@ proctype member(byte me, mine)
 	:: enter();
 		if
 		:: atomic {
-			me == 1 && !parcel && mine && serial < TICKETS && FREE_HOLD -> TAKE_HOLD
+			me == 1 && !packed && mine && serial < TICKETS && FREE_HOLD -> TAKE_HOLD
 		   };
 			hold_add(target[mine], MEMBER(me));
-			atomic { parcel = h; h = 0 }
+			atomic { packed = h; h = 0 }
 		:: atomic {
-			(parcel || mine) && serial < TICKETS ->
+			(packed || mine) && serial < TICKETS ->
 			/* cow_give() moves the handle's own hold. */
-			if :: parcel -> h = parcel; parcel = 0 :: else -> h = mine; mine = 0 fi;
+			if :: packed -> h = packed; packed = 0 :: else -> h = mine; mine = 0 fi;
 			if :: c = 0 :: kind[THE_SCOPE] == SCOPE -> c = THE_SCOPE fi
 		   };
 			STEP(serial++; lasting[serial] = !c);
@@ -68,12 +68,12 @@ proctype member(byte me, mine)
 			     fi);
 			STEP(link[h] = c; owner[h] = TICKET(serial); c = 0);
 			STEP(ticket_hold[serial] = h; h = 0)
-		:: !parcel && !mine && GOOD(1) -> redeem(1)
-		:: !parcel && !mine && GOOD(2) -> redeem(2)
-		:: atomic { parcel -> h = parcel; parcel = 0 }
-		:: atomic { !parcel && mine -> h = mine; mine = 0 }
+		:: !packed && !mine && GOOD(1) -> redeem(1)
+		:: !packed && !mine && GOOD(2) -> redeem(2)
+		:: atomic { packed -> h = packed; packed = 0 }
+		:: atomic { !packed && mine -> h = mine; mine = 0 }
 		:: atomic { me == 2 && kind[THE_SCOPE] == SCOPE -> h = SCOPE_KEEPER }
-		:: !parcel && seated[OTHER] && !alive[OTHER] -> evict(OTHER)
+		:: !packed && joined[OTHER] && !alive[OTHER] -> evict(OTHER)
 		:: skip
 		fi;
 		if
@@ -85,14 +85,14 @@ proctype member(byte me, mine)
 	:: break
 	od;
 died:
-	atomic { alive[me] = 0; running--; mine = 0; parcel = 0; FORGET_LOCALS }
+	atomic { alive[me] = 0; running--; mine = 0; packed = 0; FORGET_LOCALS }
 }
 
 init
 {
 	atomic {
 		begin();
-		seated[1] = 1; seated[2] = 1; running = 2;
+		joined[1] = 1; joined[2] = 1; running = 2;
 		GIVEN(1, 1, BUFFER, MEMBER(1));
 		GIVEN(SCOPE_KEEPER, THE_SCOPE, SCOPE, MEMBER(2));
 		run checker(); run tickets_last(); run survivor();

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /*
- * Folding, as in lib/buffer/history.c. A writer changes two pages, publishes snapshots, folds their
+ * Writing back, as in lib/mapping/history.c. A writer changes two pages, publishes snapshots, writes back their
  * runs into the base, compacts, and may die anywhere. A reader looks snapshots up, lags, and makes
  * one of its own over the same base. No living snapshot ever changes, nor does the writer's view.
  *
@@ -11,10 +11,10 @@
 #define DEATHS 1
 #include "common.pml"
 
-#define FOLDS_THE_LATEST (bug == 1)
-#define FOLDS_BEFORE_COUNTING (bug == 2) /* the base's other holders */
+#define WRITES_BACK_THE_LATEST (bug == 1)
+#define WRITES_BACK_BEFORE_COUNTING (bug == 2) /* the base's other holders */
 #define LETS_GO_BEFORE_HOLDING (bug == 3) /* the reader, of its snapshot before it holds the base */
-#define COMPACTS_UNFOLDED (bug == 4) /* a page that equals the base, but not a run still to come */
+#define COMPACTS_UNWRITTEN (bug == 4) /* a page that equals the base, but not a run still to come */
 
 #define SNAPSHOTS 3
 #define TRACKED_MAX 2
@@ -32,9 +32,9 @@ byte named, read = NONE;
 bit reader_holds_base, own_is_made;
 byte tracked[TRACKED_MAX], count;
 
-/* The writer's mapping and lineage. */
+/* The writer's mapping and history. */
 bit private[2];
-byte page[2], generation, folded;
+byte page[2], generation, written_back;
 
 #define TRACKED(v) (alive[1] && ((count > 0 && tracked[0] == v) || (count > 1 && tracked[1] == v)))
 #define WANTED(v) (named == v || read == v || (v == OWN && own_is_made))
@@ -51,32 +51,32 @@ ALWAYS(nothing_changes, INTACT(0) && INTACT(1) && INTACT(2) && INTACT(3) && INTA
 	(!alive[1] || (WRITER_SEES(0) && WRITER_SEES(1))))
 
 #define FORGET_OLDEST tracked[0] = tracked[1]; tracked[1] = 0; count--
-#define FOLD(p) base[p] = (chunk[AT(oldest, p)] > folded -> value[AT(oldest, p)] : base[p])
+#define WRITE_BACK(p) base[p] = (chunk[AT(oldest, p)] > written_back -> value[AT(oldest, p)] : base[p])
 #define CHANGED(p) (private[p] && page[p] != SEEN(LATEST, p))
-#define UNFOLDED(p) (chunk[AT(LATEST, p)] > folded)
+#define UNWRITTEN(p) (chunk[AT(LATEST, p)] > written_back)
 #define SHARE(p)                                                                    \
 	chunk[AT(generation, p)] =                                                  \
-		(CHANGED(p) -> generation : (UNFOLDED(p) -> chunk[AT(LATEST, p)] : 0)); \
+		(CHANGED(p) -> generation : (UNWRITTEN(p) -> chunk[AT(LATEST, p)] : 0)); \
 	value[AT(generation, p)] = page[p];                                         \
 	expected[AT(generation, p)] = page[p]
 #define COMPACT(p) private[p] = private[p] && \
-	(page[p] != base[p] || (UNFOLDED(p) && !COMPACTS_UNFOLDED))
+	(page[p] != base[p] || (UNWRITTEN(p) && !COMPACTS_UNWRITTEN))
 
 inline tidy()
 {
 	STEP(if :: count > 1 && !WANTED(tracked[0]) -> FORGET_OLDEST :: else fi);
-	STEP(oldest = (FOLDS_THE_LATEST -> LATEST : tracked[0]);
-	     oldest = (oldest > folded && (BASE_HOLDS == count || FOLDS_BEFORE_COUNTING) ->
+	STEP(oldest = (WRITES_BACK_THE_LATEST -> LATEST : tracked[0]);
+	     oldest = (oldest > written_back && (BASE_HOLDS == count || WRITES_BACK_BEFORE_COUNTING) ->
 		       oldest : 0));
 	if
 	:: oldest ->
-		STEP(FOLD(0));
-		STEP(FOLD(1));
-		STEP(folded = oldest; oldest = 0)
+		STEP(WRITE_BACK(0));
+		STEP(WRITE_BACK(1));
+		STEP(written_back = oldest; oldest = 0)
 	:: else
 	fi;
 	STEP(if
-	     :: count == 1 && tracked[0] <= folded && !WANTED(tracked[0]) -> FORGET_OLDEST
+	     :: count == 1 && tracked[0] <= written_back && !WANTED(tracked[0]) -> FORGET_OLDEST
 	     :: else
 	     fi)
 }
@@ -105,7 +105,7 @@ proctype writer()
 	od;
 died:
 	atomic {
-		alive[me] = 0; oldest = 0; folded = 0; count = 0; tracked[0] = 0; tracked[1] = 0;
+		alive[me] = 0; oldest = 0; written_back = 0; count = 0; tracked[0] = 0; tracked[1] = 0;
 		private[0] = 0; private[1] = 0; page[0] = 0; page[1] = 0
 	}
 }

@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "buffer/description.h"
+#include "share/description.h"
 #include "tensor/fixture.h"
 
 SUITE(checkpoint);

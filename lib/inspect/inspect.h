@@ -1,10 +1,16 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* A survey: what an inspector makes of a picture of the tables. Nothing here is shared. */
-#ifndef CW_BUFFER_SURVEY_H
-#define CW_BUFFER_SURVEY_H
+/*
+ * Looking at a region without joining it, holding anything or taking a lock.
+ *
+ * A survey copies the region's tables, and works out from the copy which objects there are, and who
+ * holds each. A peek reads what one name holds. Either may meet a change half made, or a damaged
+ * file, so every index is checked before it is followed. Nothing here is in shared memory.
+ */
+#ifndef CW_INSPECT_INSPECT_H
+#define CW_INSPECT_INSPECT_H
 
-#include "buffer/mapping.h"
-#include "region/inspect.h"
+#include "region/reader.h"
+#include "share/share.h"
 
 struct cw_surveyed_object {
 	struct cow_object object;
@@ -60,7 +66,15 @@ bool cw_fetch_view(struct cw_reader *reader, const struct cw_context *context,
 int cw_fetch_version(struct cw_reader *reader, const struct cw_context *context, uint32_t index,
 		     struct cw_version **out);
 
-/* inspect.c */
+/*
+ * Call @each with the description of what @name holds (@size 0 if it has none) and the buffer's
+ * size, without holding anything, so also on a region opened with COW_INSPECT.
+ */
+int cw_name_peek(cow_region *region, const char *name,
+		 int (*each)(const void *description, size_t size, size_t buffer_size, void *arg),
+		 void *arg);
+
+/* query.c */
 
 /* Copy the start of a description. *@size is the room, and then what was copied. */
 int cw_survey_description(cow_survey *survey, const struct cow_object *object,

@@ -4,7 +4,7 @@
  * users know. The picture may be torn or damaged, so every index is checked before it is followed,
  * and every walk is bounded.
  */
-#include "buffer/survey.h"
+#include "inspect/inspect.h"
 
 #include <stdlib.h>
 #include <string.h>

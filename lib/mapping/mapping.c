@@ -1,54 +1,24 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* cow_map(): a pointer that never moves. */
-#include "buffer/mapping.h"
+/*
+ * cow_map(): a pointer that never moves, and that may be written through at any time.
+ *
+ * The window will not do for that, since a clone must stop seeing the writes, and the window's
+ * pages cannot be made private to one handle. So the handle gets a mapping of its own, which one
+ * mmap() can later switch from shared to private under the writer's feet. It never goes back.
+ *
+ * Where that cannot be had or would not pay, the pointer is to memory that no snapshot can share,
+ * and sharing copies it: small buffers go to the heap, and pinned or wrapped memory stays in place.
+ */
+#include "mapping/mapping.h"
 
 #include <stdlib.h>
 
-#include "os/limits.h"
 #include "os/memory.h"
 
 /* Up to here a mapping has mostly small pages, which writes would fault in one by one. */
 #define POPULATE_MAX (2 * CW_HUGE)
 /* From here on, taking down the page tables of small pages takes milliseconds. */
 #define ASIDE_MIN (16 * CW_HUGE)
-
-static unsigned mappings, mapping_share;
-
-bool cw_mappings_take(unsigned count, bool optional)
-{
-	unsigned share = cw_load(&mapping_share);
-
-	if (!share) {
-		share = MIN(cw_os_mapping_limit() / 4, 1U << 18);
-		cw_store(&mapping_share, share);
-	}
-	if (cw_add(&mappings, count) <= (optional ? share / 2 : share))
-		return true;
-	cw_sub(&mappings, count);
-	return false;
-}
-
-void cw_mappings_add(int count)
-{
-	cw_add(&mappings, count);
-}
-
-static uint64_t file_offset(const struct cw_proxy *proxy, size_t page)
-{
-	const char *first = proxy->sort == CW_LAYERED ? proxy->layers->base : proxy->data;
-
-	return first + page * CW_PAGE - cw_region_of(proxy)->core.window;
-}
-
-int cw_map_pages(struct cw_proxy *proxy, size_t page, size_t pages, bool shared, char **out)
-{
-	int fd = cw_region_fd(&cw_region_of(proxy)->core);
-
-	if (fd < 0)
-		return fd;
-	return cw_os_map(fd, file_offset(proxy, page), pages * CW_PAGE,
-			 shared ? CW_MAP_SHARED : CW_MAP_PRIVATE, out);
-}
 
 /* Stores before the switch are in the file, and those after it in private pages. None is lost. */
 int cw_mapping_privatize(cow_buf *buf)
@@ -58,7 +28,7 @@ int cw_mapping_privatize(cow_buf *buf)
 
 	if (fd < 0)
 		return fd;
-	err = cw_os_map_at(mapping->start, fd, file_offset(buf->proxy, buf->offset / CW_PAGE),
+	err = cw_os_map_at(mapping->start, fd, cw_file_offset(buf->proxy, buf->offset / CW_PAGE),
 			   mapping->pages * CW_PAGE, CW_MAP_PRIVATE);
 	if (!err)
 		cw_store(&mapping->state, CW_MAPPED_PRIVATE);

@@ -2,7 +2,7 @@
 /* Asking a survey what it found. */
 #include <stdlib.h>
 
-#include "buffer/survey.h"
+#include "inspect/inspect.h"
 
 const struct cow_survey_info *cow_survey_totals(const cow_survey *survey)
 {

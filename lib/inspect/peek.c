@@ -4,8 +4,9 @@
  * whatever was read between two looks that find the same publication is right.
  */
 #include <stdlib.h>
+#include <string.h>
 
-#include "buffer/survey.h"
+#include "inspect/inspect.h"
 #include "os/memory.h"
 
 int cw_unreadable(const struct cw_reader *reader, uint32_t index)
@@ -159,5 +160,78 @@ int cow_peek_bytes(cow_region *region, const char *name, uint64_t *stamp, size_t
 			       reader.r->name, name);
 	if (!err)
 		*stamp = found;
+	return err;
+}
+
+/* What a name holds, as read without holding it. */
+struct peek {
+	uint64_t buffer_size, description_size;
+	void *description; /* with room for @capacity */
+	size_t capacity;
+};
+
+/* While observing. */
+static int peek_once(struct cw_region *r, const char *name, struct peek *peek)
+{
+	uint32_t index = cw_name_value(r, name);
+	struct cw_context context = r->contexts[index];
+	struct cw_view_record view;
+
+	if (!index)
+		return cw_name_missing(r, name);
+	peek->description_size = 0;
+	peek->buffer_size = context.size;
+	if (context.kind == CW_VERSION && context.size >= sizeof(struct cw_version) &&
+	    cw_context_in_bounds(r, &context))
+		peek->buffer_size = ((struct cw_version *)cw_bytes(r, &context))->pages * CW_PAGE;
+	if (context.kind != CW_VIEW)
+		return 0;
+	if (!cw_view_read(r, &context, &view))
+		return cw_damaged(r, index);
+	peek->buffer_size = view.size;
+	peek->description_size = view.description_size;
+	if (view.description_size > peek->capacity)
+		return -EMSGSIZE;
+	if (view.description_size)
+		memcpy(peek->description,
+		       ((const struct cw_view_record *)cw_bytes(r, &context))->attached +
+			       view.count,
+		       view.description_size);
+	return 0;
+}
+
+/* A region that never holds still gets an answer that may be torn, which callers check anyway. */
+#define PEEK_TRIES 100
+
+int cw_name_peek(cow_region *region, const char *name,
+		 int (*each)(const void *description, size_t size, size_t buffer_size, void *arg),
+		 void *arg)
+{
+	struct peek peek = { 0 };
+	int err;
+
+	err = name ? cw_begin_looking(region) : cw_fail(EINVAL, "describe a name: none was given");
+	if (err)
+		return err;
+	cw_fork_unblock();
+	for (int tries = 1;; tries++) {
+		uint64_t token = cw_observe(&region->core);
+		bool still;
+
+		err = peek_once(&region->core, name, &peek);
+		still = cw_observed(&region->core, token);
+		if (err == -EMSGSIZE) {
+			free(peek.description);
+			peek.capacity = peek.description_size;
+			peek.description = cw_os_calloc(1, peek.capacity);
+			if (!peek.description)
+				return -ENOMEM;
+		} else if (still || tries >= PEEK_TRIES) {
+			break;
+		}
+	}
+	if (!err)
+		err = each(peek.description, peek.description_size, peek.buffer_size, arg);
+	free(peek.description);
 	return err;
 }

@@ -5,8 +5,8 @@
  * and queue items; slices drop it. Cloning a handle costs the same whatever its description holds;
  * sending or looking it up copies the description's bytes and takes one hold for each attachment.
  */
-#ifndef CW_BUFFER_DESCRIPTION_H
-#define CW_BUFFER_DESCRIPTION_H
+#ifndef CW_SHARE_DESCRIPTION_H
+#define CW_SHARE_DESCRIPTION_H
 
 #include <cowshm.h>
 
@@ -24,11 +24,9 @@ struct cw_description {
 
 /*
  * Give @buf a new description, in place of any it has: a copy of @size bytes, and a snapshot of
- * each of
- * @count buffers, which stay the caller's. They may have descriptions themselves, and those of
+ * each of @count buffers, which stay the caller's. They may be described themselves, and those of
  * another region are copied when @buf is sent. With neither bytes nor buffers, the description is
- * removed. Needs
- * @buf exclusively.
+ * removed. Needs @buf exclusively.
  */
 int cw_buf_describe(cow_buf *buf, const void *bytes, size_t size, cow_buf *const *attached,
 		    size_t count);
@@ -45,13 +43,5 @@ const struct cw_description *cw_buf_description(const cow_buf *buf);
  * released.
  */
 int cw_buf_attachment_mut(cow_buf *buf, size_t index, cow_buf **out);
-
-/*
- * Call @each with the description of what @name holds (@size 0 if it has none) and the buffer's
- * size, without holding anything, so also on a region opened with COW_INSPECT.
- */
-int cw_name_peek(cow_region *region, const char *name,
-		 int (*each)(const void *description, size_t size, size_t buffer_size, void *arg),
-		 void *arg);
 
 #endif

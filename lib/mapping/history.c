@@ -3,18 +3,18 @@
  * What a writer remembers of its snapshots, and how their runs get back into the base.
  *
  * Each snapshot has all the runs of the one before, but for pages changed since and pages already
- * folded. So a page in the oldest living snapshot's runs is hidden from all later ones too, and
- * from the writer, who has a private copy. If those are all the holders that the base has, nobody
- * can see that page of the base, and it can be overwritten with the run. Any snapshot made from
- * these, in any process, either hides the same pages or holds the base itself.
+ * written back. So a page in the oldest living snapshot's runs is hidden from all later ones too,
+ * and from the writer, who has a private copy. If those are all the holders that the base has,
+ * nobody can see that page of the base, and it can be overwritten with the run. Any snapshot made
+ * from these, in any process, either hides the same pages or holds the base itself.
  *
- * Folding writes only bytes that nobody can see, so the writer may die at any point of it.
+ * Writing back changes only bytes that nobody can see, so the writer may die at any point of it.
  */
 #include <stdlib.h>
 #include <string.h>
 
-#include "buffer/mapping.h"
 #include "copy/copy.h"
+#include "mapping/mapping.h"
 #include "os/memory.h"
 
 int cw_history_begin(cow_buf *buf)
@@ -69,7 +69,7 @@ void cw_history_destroy(struct cw_history *history)
 
 void cw_history_append(struct cw_history *history, struct cw_proxy *version)
 {
-	/* Without folding, only the latest is of use. */
+	/* Without writing back, only the latest is of use. */
 	if (history->count == CW_TRACKED_MAX || (history->count && !history->may_write_back))
 		forget(history, 0);
 	history->versions[history->count++] = version;

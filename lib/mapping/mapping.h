@@ -1,54 +1,24 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* Mapped buffers, and the layered versions that their snapshots are. All with fork blocked. */
-#ifndef CW_BUFFER_MAPPING_H
-#define CW_BUFFER_MAPPING_H
+/*
+ * Mapped buffers, and their snapshots: copy-on-write by pages, under a pointer that never moves.
+ *
+ * A handle that cow_map() has been called on has a mapping of its own over its proxy's pages. While
+ * it is their sole holder the mapping is shared, and stores go to the region. From its first
+ * snapshot on it is private: the kernel copies each page that is written, and the pages beneath,
+ * the base, belong to the snapshots. Each later snapshot is a version: that base, and copies of the
+ * changed pages.
+ *
+ * All that is declared here runs with fork blocked, unless it says otherwise.
+ */
+#ifndef CW_MAPPING_MAPPING_H
+#define CW_MAPPING_MAPPING_H
 
 #include <pthread.h>
 
 #include "buffer/buffer.h"
 
-/* Below this, copying is quicker than the system calls and faults of a mapping. */
-#define CW_MAP_MIN ((size_t)64 << 10)
-
-/* More would cost a hold each in every version, so the runs are packed into one chunk again. */
-#define CW_CHUNKS_MAX 64
-/* Snapshots that a writer keeps track of. While an older one lives, nothing is folded. */
+/* Snapshots that a writer keeps track of. While an older one lives, nothing is written back. */
 #define CW_TRACKED_MAX 64
-
-/* Shared format: pages of a version that lie in a chunk instead of in the base. */
-struct cw_run {
-	uint32_t page, pages;
-	uint32_t chunk; /* index into cw_version.chunks */
-	uint32_t chunk_page;
-};
-
-/* Shared format: the bytes of a CW_VERSION, which holds its base and its chunks. Never changed. */
-struct cw_version {
-	uint32_t base;	    /* a CW_BUFFER */
-	uint32_t base_page; /* where the version's first page is in it */
-	uint32_t pages;
-	uint32_t run_count;
-	uint32_t chunk_count;
-	uint32_t reserved;
-	uint64_t generation; /* this and a chunk's have meaning only for the writer */
-	struct cw_chunk {
-		uint32_t context;
-		uint32_t reserved;
-		uint64_t generation;
-	} chunks[CW_CHUNKS_MAX];
-	struct cw_run runs[]; /* in order, and apart */
-};
-
-/* A CW_LAYERED proxy's part. */
-struct cw_layers {
-	const struct cw_version *version;
-	const char *base; /* in the window, as are the chunks */
-	const char *chunks[CW_CHUNKS_MAX];
-	uint32_t lock;
-	bool in_heap;	   /* past the share of mappings, the view is a copy */
-	bool shown;	   /* the runs have been laid over the proxy's mapping of the base */
-	unsigned overlays; /* kernel mappings that this took */
-};
 
 /* What a private mapping's last snapshot was made of. */
 struct cw_history {
@@ -88,38 +58,22 @@ struct cw_mapping {
 
 /* mapping.c */
 
-/* Count kernel mappings against this process's share. @optional ones get only half of it. */
-bool cw_mappings_take(unsigned count, bool optional);
-void cw_mappings_add(int count);
-/* Map a plain proxy's pages, or those of a layered one's base. */
-int cw_map_pages(struct cw_proxy *proxy, size_t page, size_t pages, bool shared, char **out);
 /* Switch a CW_MAPPED_SHARED mapping to CW_MAPPED_PRIVATE. */
 int cw_mapping_privatize(cow_buf *buf);
 /* The same, putting off the work on small pages until the mapping ends. */
 int cw_mapping_privatize_quickly(cow_buf *buf);
 void cw_mapping_destroy(struct cw_mapping *mapping);
 
-/* version.c */
+/* access.c */
 
-/* Check a CW_VERSION's bytes, and give the proxy its layers and a mapping for its view. */
-int cw_layers_create(cow_region *region, struct cw_proxy *proxy);
-void cw_layers_destroy(struct cw_proxy *proxy);
-/* From anywhere: complete the proxy's view. */
-void cw_layers_show(struct cw_proxy *proxy);
-/* Lay the runs over a private mapping at @at of these pages of the base. It cannot fail. */
-unsigned cw_layers_apply(const struct cw_proxy *proxy, size_t page, size_t pages, char *at);
-/* The first run that ends after @page. */
-const struct cw_run *cw_version_seek(const struct cw_version *version, size_t page);
-/* As cw_handle_source(), for any proxy. */
-const char *cw_proxy_source(const struct cw_proxy *proxy, size_t offset, size_t *size);
-
-/* Copy all of a proxy's bytes, on this thread. */
-void cw_proxy_read(const struct cw_proxy *proxy, char *to);
-
-static inline const char *cw_run_source(const struct cw_layers *layers, const struct cw_run *run)
-{
-	return layers->chunks[run->chunk] + run->chunk_page * CW_PAGE;
-}
+/* As cw_proxy_source(), for a handle that may be mapped. */
+const char *cw_handle_source(const cow_buf *buf, size_t offset, size_t *size);
+void cw_handle_read(const cow_buf *buf, size_t offset, size_t size, char *to);
+/* A fresh buffer in @region with a copy of these bytes. */
+int cw_handle_copy(cow_region *region, const cow_buf *buf, size_t offset, size_t size,
+		   struct cw_piece *out);
+/* These bytes as they are now, by whichever way is cheapest. */
+int cw_handle_snapshot(cow_buf *buf, size_t offset, size_t size, struct cw_piece *out);
 
 /* snapshot.c */
 
@@ -137,7 +91,7 @@ int cw_history_begin(cow_buf *buf);
 /* Start over from a flat copy of the whole mapping. */
 void cw_history_restart(struct cw_history *history, struct cw_proxy *base);
 void cw_history_append(struct cw_history *history, struct cw_proxy *version);
-/* Forget versions that nobody has, and fold the oldest one's runs into the base. */
+/* Forget versions that nobody has, and write the oldest one's runs back to the base. */
 void cw_history_tidy(cow_buf *buf);
 void cw_history_destroy(struct cw_history *history);
 
@@ -157,6 +111,8 @@ void cw_ceded_copy_for_child(cow_buf *buf);
 struct cw_address *cw_address_new(void);
 void cw_address_insert(struct cw_address *node, cow_buf *buf);
 void cw_address_remove(struct cw_address *node);
+/* From anywhere: the mapped buffer that has all these bytes, or NULL. */
+cow_buf *cw_address_find(const void *address, size_t size);
 /* cow_tidy() every mapped buffer of @region. */
 void cw_address_tidy_all(cow_region *region);
 

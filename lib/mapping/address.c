@@ -2,7 +2,7 @@
 /* From an address to the mapped buffer around it: a skip list, with one writer and RCU readers. */
 #include <stdlib.h>
 
-#include "buffer/mapping.h"
+#include "mapping/mapping.h"
 #include "os/memory.h"
 
 /* Each level has a quarter of the nodes below it, so this is enough for 16 million. */
@@ -101,8 +101,9 @@ void cw_address_tidy_all(cow_region *region)
 	pthread_mutex_unlock(&writer);
 }
 
-static cow_buf *find(uintptr_t address, size_t size)
+cow_buf *cw_address_find(const void *at, size_t size)
 {
+	const uintptr_t address = (uintptr_t)at;
 	const struct cw_address *node;
 	cow_buf *buf = NULL;
 
@@ -119,22 +120,12 @@ static cow_buf *find(uintptr_t address, size_t size)
 
 cow_buf *cow_mapped_at(const void *address)
 {
-	return find((uintptr_t)address, 1);
-}
-
-int cow_slice_at(const void *address, size_t size, cow_buf **out)
-{
-	cow_buf *buf = find((uintptr_t)address, size);
-
-	if (!buf)
-		return cw_fail(ENOENT, "slice %zu bytes at %p: they are not inside a mapped buffer",
-			       size, address);
-	return cow_slice(buf, (const char *)address - buf->mapping->data, size, out);
+	return cw_address_find(address, 1);
 }
 
 int cow_base_at(const void *address, size_t size, const void **base, size_t *base_size)
 {
-	cow_buf *buf = find((uintptr_t)address, size);
+	cow_buf *buf = cw_address_find(address, size);
 	struct cw_mapping *mapping;
 	int err;
 

@@ -1,17 +1,23 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* Giving back what a private mapping has twice: its own pages, or the shared ones beneath them. */
+/*
+ * Giving back what a private mapping has twice: its own pages, or the shared ones beneath them.
+ *
+ * While others may be writing, only the shared side can go: whole blocks that private pages hide,
+ * and that no snapshot needs, are punched. When the caller promises that nobody writes, private
+ * pages that equal the base are dropped instead, so that the base shows through again.
+ */
 #include <stdlib.h>
 #include <string.h>
 
-#include "buffer/mapping.h"
 #include "copy/copy.h"
+#include "mapping/mapping.h"
 #include "os/bitmap.h"
 #include "os/memory.h"
 #include "os/pagemap.h"
 
 /*
  * Whether the pages beneath are the mapping's alone. If it is not the base, no snapshot needs them
- * and none will; if it is, hollowing it costs the next snapshot a flat copy.
+ * and none will; if it is, punching it costs the next snapshot a flat copy.
  */
 static bool beneath_is_own(cow_buf *buf, bool is_base)
 {
@@ -93,7 +99,8 @@ static void clear_by_base(const struct cw_mapping *mapping, uint64_t *pages, boo
 			cw_bits_fill(pages, page, page + 1, false);
 }
 
-/* A page in an unfolded run stays private even if equal: a fold will overwrite the base there. */
+/* A page in a run that is yet to be written back stays private even if equal: the base will change.
+ */
 static int drop_equal(const struct cw_mapping *mapping, uint64_t *private)
 {
 	int err = 0;

@@ -4,8 +4,8 @@
  * window: a load from a page that has just been punched would fill the hole again, outside the
  * budget, or raise SIGBUS on a full file system.
  */
-#ifndef CW_REGION_INSPECT_H
-#define CW_REGION_INSPECT_H
+#ifndef CW_REGION_READER_H
+#define CW_REGION_READER_H
 
 #include "region/region.h"
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-#include "region/inspect.h"
+#include "region/reader.h"
 
 #include <stdlib.h>
 #include <string.h>

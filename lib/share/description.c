@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "buffer/buffer.h"
 #include "os/memory.h"
+#include "share/share.h"
 
 struct cw_description *cw_description_new(const void *bytes, size_t size, size_t count)
 {

@@ -6,13 +6,19 @@
  * pages, compare each with its last shared copy, and copy those that changed into a new chunk. The
  * writer's mapping is only read, so a write made meanwhile is never lost: whatever this snapshot
  * caught of it, the next one compares the page again.
+ *
+ * The writer may die at any point of making a version. The chunk and the version's table are each a
+ * context that only the writer holds, and nobody can reach them until the caller gives a hold on
+ * the version to a ticket, a name or a queue. By then all their bytes are written, and the version
+ * holds its base and its chunks. A death before that leaves contexts that are reaped with the
+ * writer, children and all, and never read. Nothing that an older version can see is written here.
  */
 #include <stdlib.h>
 #include <string.h>
 
-#include "buffer/mapping.h"
 #include "copy/copy.h"
 #include "copy/pool.h"
+#include "mapping/mapping.h"
 #include "os/bitmap.h"
 #include "os/memory.h"
 #include "os/pagemap.h"

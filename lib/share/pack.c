@@ -3,11 +3,9 @@
  * From a handle to one hold, which a ticket, a name or a queue can carry, and back. A handle on a
  * whole context is that context. A slice, or a handle with a description, becomes a view.
  */
-#include <stdlib.h>
 #include <string.h>
 
-#include "buffer/mapping.h"
-#include "os/memory.h"
+#include "share/share.h"
 
 /* Buffers that others hold are guarded from this size on; named ones always. */
 #define GUARD_MIN CW_HUGE
@@ -124,15 +122,14 @@ uint64_t cw_packed_size(const cow_buf *buf)
 	return size;
 }
 
-static int damaged(const struct cw_region *r, uint32_t context)
+int cw_damaged(const struct cw_region *r, uint32_t context)
 {
 	return cw_fail(EUCLEAN, "region '%s': damaged: context %u is not what it should be",
 		       r->name, context);
 }
 
-/* A copy of a view's head, if it agrees with the size of its context. */
-static bool read_view(const struct cw_region *r, const struct cw_context *context,
-		      struct cw_view_record *view)
+bool cw_view_read(const struct cw_region *r, const struct cw_context *context,
+		  struct cw_view_record *view)
 {
 	if (context->size < sizeof(*view) || !cw_context_in_bounds(r, context))
 		return false;
@@ -146,7 +143,7 @@ struct unpacking {
 	unsigned depth;
 };
 
-/* @shared: whether anything will hold the context when the parcel is gone. */
+/* @shared: whether anything will hold the context once the packed hold is gone. */
 static void welcome(const struct unpacking *job, cow_buf *buf, bool shared)
 {
 	struct cw_proxy *proxy = buf->proxy;
@@ -193,7 +190,7 @@ static const struct cw_context *held_context(const struct cw_region *r, uint32_t
 		       NULL;
 }
 
-/* A handle with holds of its own, on what the parcel's one hold on this context stands for. */
+/* A handle with holds of its own, on what the one packed hold on this context stands for. */
 static int unpack_context(struct unpacking *job, uint32_t index, bool shared, cow_buf **out)
 {
 	struct cw_region *r = &job->region->core;
@@ -204,8 +201,8 @@ static int unpack_context(struct unpacking *job, uint32_t index, bool shared, co
 	int err;
 
 	if (!context || job->depth > CW_DESCRIPTION_DEPTH_MAX ||
-	    (is_view && (!read_view(r, context, &view) || !held_context(r, view.target))))
-		return damaged(r, index);
+	    (is_view && (!cw_view_read(r, context, &view) || !held_context(r, view.target))))
+		return cw_damaged(r, index);
 	shared |= cw_count(context) > 1;
 	target_shared = shared || cw_count(&r->contexts[view.target]) > 1;
 	err = cw_proxy_find(job->region, view.target, &piece.proxy);
@@ -215,9 +212,9 @@ static int unpack_context(struct unpacking *job, uint32_t index, bool shared, co
 	piece.size = is_view ? view.size : piece.proxy->size;
 	if (piece.offset > piece.proxy->size || piece.size > piece.proxy->size - piece.offset) {
 		cw_proxy_put(piece.proxy);
-		return damaged(r, index);
+		return cw_damaged(r, index);
 	}
-	err = cw_handle_new(job->region, piece, NULL, out);
+	err = cw_handle_new(job->region, piece, out);
 	if (err)
 		return err;
 	welcome(job, *out, target_shared);
@@ -255,76 +252,5 @@ int cw_unpack(cow_region *region, uint32_t hold, bool named, cow_buf **out)
 	if (!err)
 		*out = cw_handle_for(shard, hold);
 	cw_spin_unlock(&shard->lock);
-	return err;
-}
-
-/* What a name holds, as read without holding it. */
-struct peek {
-	uint64_t buffer_size, description_size;
-	void *description; /* with room for @capacity */
-	size_t capacity;
-};
-
-/* While observing. */
-static int peek_once(struct cw_region *r, const char *name, struct peek *peek)
-{
-	uint32_t index = cw_name_value(r, name);
-	struct cw_context context = r->contexts[index];
-	struct cw_view_record view;
-
-	if (!index)
-		return cw_name_missing(r, name);
-	peek->description_size = 0;
-	peek->buffer_size = context.size;
-	if (context.kind == CW_VERSION && context.size >= sizeof(struct cw_version) &&
-	    cw_context_in_bounds(r, &context))
-		peek->buffer_size = ((struct cw_version *)cw_bytes(r, &context))->pages * CW_PAGE;
-	if (context.kind != CW_VIEW)
-		return 0;
-	if (!read_view(r, &context, &view))
-		return damaged(r, index);
-	peek->buffer_size = view.size;
-	peek->description_size = view.description_size;
-	if (view.description_size > peek->capacity)
-		return -EMSGSIZE;
-	if (view.description_size)
-		memcpy(peek->description, description_bytes(cw_bytes(r, &context), view.count),
-		       view.description_size);
-	return 0;
-}
-
-/* A region that never holds still gets an answer that may be torn, which callers check anyway. */
-#define PEEK_TRIES 100
-
-int cw_name_peek(cow_region *region, const char *name,
-		 int (*each)(const void *description, size_t size, size_t buffer_size, void *arg),
-		 void *arg)
-{
-	struct peek peek = { 0 };
-	int err;
-
-	err = name ? cw_begin_looking(region) : cw_fail(EINVAL, "describe a name: none was given");
-	if (err)
-		return err;
-	cw_fork_unblock();
-	for (int tries = 1;; tries++) {
-		uint64_t token = cw_observe(&region->core);
-		bool still;
-
-		err = peek_once(&region->core, name, &peek);
-		still = cw_observed(&region->core, token);
-		if (err == -EMSGSIZE) {
-			free(peek.description);
-			peek.capacity = peek.description_size;
-			peek.description = cw_os_calloc(1, peek.capacity);
-			if (!peek.description)
-				return -ENOMEM;
-		} else if (still || tries >= PEEK_TRIES) {
-			break;
-		}
-	}
-	if (!err)
-		err = each(peek.description, peek.description_size, peek.buffer_size, arg);
-	free(peek.description);
 	return err;
 }

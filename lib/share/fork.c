@@ -2,18 +2,19 @@
 /*
  * fork() clones every handle.
  *
- * The parent takes the child's seat and holds before the fork. So a parent that exits at once takes
- * nothing from the child, and a failed fork leaves a member that is dead like any other.
+ * The parent makes the child a member, and takes its holds, before the fork. So a parent that exits
+ * at once takes nothing from the child, and a failed fork leaves a member that is dead like any
+ * other.
  *
- * A prepare handler cannot fail. If there is no seat or hold to be had, the parent instead copies
- * the bytes aside, the bequest, and the child puts them back at the same addresses, in private
- * memory. If there is no memory for that either, the child's handles are empty.
+ * A prepare handler cannot fail. If there is no membership or hold to be had, the parent instead
+ * copies the bytes aside, and the child puts them back at the same addresses, in private memory. If
+ * there is no memory for that either, the child's handles are empty.
  */
 #include <stdlib.h>
 #include <string.h>
 
-#include "buffer/mapping.h"
 #include "os/memory.h"
+#include "share/share.h"
 
 #define RETRY_NS (50 * CW_MS)
 
@@ -96,8 +97,8 @@ static int admit_child(cow_region *region)
 	return err;
 }
 
-/* Walks the bequest: with no @bytes to measure it, in the parent to fill it, in the child to use
- * it. */
+/* Walks the copies: with no @bytes to measure them, then to fill them, and in the child to use
+ * them. */
 struct cursor {
 	char *bytes;
 	size_t size;

@@ -8,7 +8,7 @@
  */
 #include <string.h>
 
-#include "buffer/mapping.h"
+#include "mapping/mapping.h"
 #include "os/bitmap.h"
 #include "os/memory.h"
 

@@ -113,17 +113,21 @@ void s_holder_end(struct holder holder)
 	t_join(holder.pid);
 }
 
+void s_await_members(cow_region *region, unsigned members)
+{
+	for (int tries = 0; t_stat(region, COW_STAT_MEMBERS) > members && tries < 10000; tries++)
+		usleep(1000);
+	EQUAL(t_stat(region, COW_STAT_MEMBERS), members);
+}
+
 void s_trample(const char *name, unsigned members)
 {
 	cow_region *region = s_open(name, COW_EXISTING);
 	unsigned count = 0;
 	cow_buf *bufs[32];
 
-	/* On an overlay, the kernel lets go of an ended member's lock a moment later. */
-	for (int tries = 0; t_stat(region, COW_STAT_MEMBERS) > members && tries < 10000; tries++)
-		usleep(1000);
+	s_await_members(region, members);
 	OK(cow_region_trim(region));
-	EQUAL(t_stat(region, COW_STAT_MEMBERS), members);
 	while (!cow_alloc(region, 2 * MIB, 0, &bufs[count]))
 		memset(t_mutable(bufs[count++]), 'B', 2 * MIB);
 	CHECK(count >= 4);

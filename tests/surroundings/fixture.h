@@ -46,6 +46,8 @@ struct holder {
 struct holder s_holder(const char *name, void (*then)(void));
 /* Have it check its bytes and exit, without closing anything. */
 void s_holder_end(struct holder holder);
+/* On an overlay, the kernel lets go of an ended member's lock a moment later. */
+void s_await_members(cow_region *region, unsigned members);
 /* Join, reap, and overwrite all the memory that can be had, as one of so many @members. */
 void s_trample(const char *name, unsigned members);
 

@@ -151,7 +151,7 @@ CASE(overlay, exec_ends_a_membership)
 			execlp("sh", "sh", "-c", "echo; exec sleep 100", NULL);
 		}
 		EQUAL(read(ends[0], &(char){ 0 }, 1), 1);
-		EQUAL(t_stat(region, COW_STAT_MEMBERS), 1);
+		s_await_members(region, 1);
 		t_kill(pid);
 		t_region_done(region);
 	}

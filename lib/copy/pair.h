@@ -7,6 +7,16 @@
 
 #include "copy/scalar.h"
 
+/* The same as hypot(), which would tie a build to glibc 2.35 if it was made on that or later. */
+CW_SCALAR double cw_modulus(double real, double imaginary)
+{
+#ifdef __cplusplus
+	return hypot(real, imaginary);
+#else
+	return __builtin_cabs(__builtin_complex(real, imaginary));
+#endif
+}
+
 /* The element at @at, which needs no alignment. */
 CW_SCALAR union cow_value cw_value_at(const void *at, enum cow_dtype dtype)
 {
@@ -101,10 +111,10 @@ CW_SCALAR bool cw_complex_fails(const double *a, const double *b, double toleran
 		return false;
 	if (a_nan || b_nan)
 		return cw_nan_fails(a_nan && b_nan, flags, error);
-	larger = fmax(hypot(a[0], a[1]), hypot(b[0], b[1]));
+	larger = fmax(cw_modulus(a[0], a[1]), cw_modulus(b[0], b[1]));
 	*error = INFINITY;
 	return isinf(larger) ||
-	       cw_gap_fails(hypot(a[0] - b[0], a[1] - b[1]), larger, tolerance, error);
+	       cw_gap_fails(cw_modulus(a[0] - b[0], a[1] - b[1]), larger, tolerance, error);
 }
 
 CW_SCALAR bool cw_pair_fails(const union cow_value *a, const union cow_value *b,

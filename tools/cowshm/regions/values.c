@@ -114,10 +114,11 @@ static void take_values(struct scan *scan, enum cow_dtype dtype, size_t count)
 	for (size_t i = 0; i < count; i++) {
 		union cow_value value = scan->values[i];
 
+		/* Not hypot(), which would tie a wheel to glibc 2.35. */
 		if (dtype >= COW_COMPLEX64)
 			value.f = isunordered(value.c[0], value.c[1]) ?
 					  NAN :
-					  hypot(value.c[0], value.c[1]);
+					  __builtin_cabs(__builtin_complex(value.c[0], value.c[1]));
 		if (dtype == COW_UINT64) {
 			TAKE(u);
 		} else if (dtype < COW_FLOAT16) {

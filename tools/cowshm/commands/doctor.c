@@ -254,11 +254,10 @@ static void check_preload(json_t *checks)
 	rewind(errors);
 	if (fgets(line.text, sizeof(line.text), errors))
 		status = -1;
-	add_check(
-		checks, "preload", status ? NOTE : FINE,
-		formatted("cowshm run %s%.*s", status ? "failed: " : "works",
-			  (int)strcspn(line.text, "\n"), line.text),
-		"install libcowshm-preload.so beside libcowshm, in a path with no space or colon");
+	add_check(checks, "preload", status ? NOTE : FINE,
+		  formatted("cowshm run %s%.*s", status ? "failed: " : "works",
+			    (int)strcspn(line.text, "\n"), line.text),
+		  "install libcowshm-preload.so beside libcowshm, in a path with no colon");
 	fclose(errors);
 	free(self);
 }

@@ -39,6 +39,20 @@ static void set_variable(const char *name, const char *format, ...)
 	free(or_die(value));
 }
 
+/* LD_PRELOAD splits at spaces and LD_LIBRARY_PATH does not: move the folder of @path to that. */
+static void leave_to_search(char *path)
+{
+	const char *folders = getenv("LD_LIBRARY_PATH");
+	char *name = strrchr(path, '/');
+
+	*name++ = '\0';
+	if (folders && *folders)
+		set_variable("LD_LIBRARY_PATH", "%s:%s", path, folders);
+	else
+		set_variable("LD_LIBRARY_PATH", "%s", path);
+	memmove(path, name, strlen(name) + 1);
+}
+
 /* The one beside the libcowshm that this tool has loaded, be that built or installed. */
 static int add_preload(void)
 {
@@ -51,8 +65,10 @@ static int add_preload(void)
 	snprintf(path, sizeof(path), "%s/libcowshm-preload.so", dirname(library));
 	if (access(path, R_OK))
 		return complain("%s: %s", path, strerror(errno));
-	if (strpbrk(path, " :"))
-		return complain("%s: LD_PRELOAD cannot have a path with a space or a colon", path);
+	if (strchr(path, ':') || (strchr(path, ' ') && strchr(path, ';')))
+		return complain("%s: the dynamic linker would cut this path in two", path);
+	if (strchr(path, ' '))
+		leave_to_search(path);
 	if (others && *others)
 		set_variable("LD_PRELOAD", "%s:%s", path, others);
 	else

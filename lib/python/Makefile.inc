@@ -2,8 +2,10 @@
 # The package is put together in python/ of the build folder, for PYTHONPATH and for the wheel.
 python_modules = \
 	lib/python/_cowshm_run.py \
+	lib/python/_cowshm_tool.py \
 	lib/python/cowshm.pth \
 	lib/python/cowshm/__init__.py \
+	lib/python/cowshm/__main__.py \
 	lib/python/cowshm/_arrays.py \
 	lib/python/cowshm/_copy.py \
 	lib/python/cowshm/_core.pyi \
@@ -49,8 +51,8 @@ python_cowshm__core_abi3_so_DEPENDENCIES = libcowshm.la
 python_cowshm__core_abi3_so_LINK = $(CCLD) -shared $(CFLAGS) $(LDFLAGS) \
 	-Wl,--disable-new-dtags,-rpath,'$$ORIGIN' -o $@
 
-python-package: python/cowshm/_core.abi3.so
-	@ln -sf ../../.libs/libcowshm.so.0 python/cowshm/
+python-package: python/cowshm/_core.abi3.so cowshm$(EXEEXT) $(lib_LTLIBRARIES)
+	@ln -sf ../../.libs/libcowshm.so.0 ../../cowshm python/cowshm/
 	@for file in $(python_modules); do to=$${file#lib/}; \
 		$(MKDIR_P) $${to%/*} && ln -sf '$(abs_srcdir)'/$$file $$to || exit; done
 

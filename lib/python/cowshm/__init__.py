@@ -12,7 +12,12 @@ cowshm.torch.
 
 import importlib
 import os
+import sys
 from types import ModuleType
+
+# `python -m cowshm` comes here first, and must not open $COWSHM_REGION or wait for NumPy.
+if sys.argv[:1] == ["-m"] and sys.orig_argv[-len(sys.argv) :][:1] in (["cowshm"], ["-mcowshm"]):
+    __import__("_cowshm_tool").main()
 
 from ._copy import Comparison, Mismatch, compare, copyto, set_threads
 from ._core import VERSION as __version__

@@ -20,8 +20,9 @@ check_LTLIBRARIES = libcowshm-test.la
 check_PROGRAMS =
 TESTS =
 EXTRA_PROGRAMS =
-EXTRA_DIST = .clang-format .clang-tidy lib/libcowshm.map tools/bootstrap tools/wheel \
-	tests/install/bare tests/install/check tests/install/train.py tests/install/versions
+EXTRA_DIST = .clang-format .clang-tidy CONTRIBUTING lib/README lib/libcowshm.map tools/bootstrap \
+	tools/wheel tests/install/bare tests/install/check tests/install/train.py \
+	tests/install/versions
 CLEANFILES = $(EXTRA_PROGRAMS)
 
 # Compiled twice: for the library, and with crash points and fault injection for the tests.

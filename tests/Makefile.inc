@@ -8,7 +8,7 @@ tests_libsupport_la_LIBADD = libcowshm-test.la
 test_cppflags = $(AM_CPPFLAGS) $(CRITERION_CFLAGS) -DCOWSHM_TESTING
 test_libs = tests/libsupport.la $(CRITERION_LIBS)
 # Give all tests of one program the same timeout: Criterion leaks if they differ, and ASan fails.
-EXTRA_DIST += tests/bench/bench.h tests/bench/plot.py
+EXTRA_DIST += tests/bench/bench.h tests/bench/plot.py tests/tree/test_tree.py
 
 include tests/core/Makefile.inc
 include tests/crash/Makefile.inc

@@ -56,7 +56,7 @@ COW_API void cow_pending_layout_free(cow_pending_layout *layout);
 /**
  * cow_pending_layout_add() - Add a node, given its largest counts. @out may be NULL.
  *
- * Its cell takes 1 byte if both are at most 7, else 8.
+ * Its counter takes 1 byte if both are at most 7, else 8.
  *
  * Return: 0, -ENOMEM, or -ERANGE past COW_PENDING_MAX or COW_NODES_MAX.
  */
@@ -67,7 +67,7 @@ COW_API int cow_pending_layout_add(cow_pending_layout *layout, uint32_t max_pend
  * cow_pending_layout_add_claimable() - Add a node whose inputs are numbered and can be claimed.
  *
  * Its counts move through cow_pending_deliver() and its claimers' deaths. The calls that count
- * without naming an input give -ENOTSUP. Its cell takes 24 bytes, and 8 for each input.
+ * without naming an input give -ENOTSUP. It takes 24 bytes, and 8 for each input.
  *
  * Return: 0, -ENOMEM, or -ERANGE past COW_INPUTS_MAX or COW_NODES_MAX.
  */
@@ -75,7 +75,7 @@ COW_API int cow_pending_layout_add_claimable(cow_pending_layout *layout, uint32_
 					     cow_node *out);
 
 /**
- * cow_pending_layout_size() - The bytes that its nodes' cells take in each set.
+ * cow_pending_layout_size() - The bytes that its nodes take in each set.
  */
 COW_API size_t cow_pending_layout_size(const cow_pending_layout *layout);
 

@@ -29,8 +29,7 @@ static char grace;
 /* SHUT, and the number of threads inside. */
 static uint32_t state;
 static pthread_mutex_t shutter = PTHREAD_MUTEX_INITIALIZER;
-/* Set with fork blocked. liburcu's fork calls do not nest, so they are made only once they matter.
- */
+/* Set with fork blocked. liburcu's fork calls do not nest, so they wait until they matter. */
 static bool rcu_used;
 
 static _Thread_local struct {

@@ -33,7 +33,7 @@ struct cw_order {
 
 struct cw_plan {
 	enum cw_route route;
-	/* The device's side needs a kernel. The bus then carries the host's type in the host's
+	/* The device's side needs a kernel. The DMA then carries the host's type in the host's
 	 * order. */
 	bool kernel;
 };

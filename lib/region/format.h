@@ -6,8 +6,8 @@
  * Each field is one of:
  *   fixed    written once, before anybody else can see the region;
  *   truth    changed by single stores, in an order that leaves sense wherever a process dies;
- *   derived  changed under the lock or in a lock-free section, and rebuilt from the truth by
- * repair; hint     may be stale or lost, so whoever follows it checks what it finds.
+ *   derived  changed under the lock or in a section, and rebuilt from the truth by repair;
+ *   hint     may be stale or lost, so whoever follows it checks what it finds.
  */
 #ifndef CW_REGION_FORMAT_H
 #define CW_REGION_FORMAT_H
@@ -32,8 +32,7 @@
 #define CW_CLASSES 44
 #define CW_NAME_EVENTS 64
 #define CW_LARGE_SPARES 64
-/* The part of cw_header.last_member that is an id. A migration sets the bits above: see migrate.c.
- */
+/* The part of cw_header.last_member that is an id. migrate.c sets the bits above. */
 #define CW_MEMBER_IDS ((UINT64_C(1) << 52) - 1)
 
 enum cw_pool {
@@ -130,9 +129,9 @@ struct cw_header {
 	uint64_t proofs; /* a hint: the hash of a route << 16 | enum cw_proof */
 	uint64_t frail;	 /* truth: the last member of this route whose lock hangs on a descriptor */
 
-	_Alignas(
-		64) uint32_t frozen; /* truth: no section may begin, and the lock's taker repairs */
-	uint32_t reap_next;	     /* hint: the batch at which the last reaping ran out of time */
+	/* Truth: no section may begin, and the lock's taker repairs. */
+	_Alignas(64) uint32_t frozen;
+	uint32_t reap_next;	/* hint: the batch at which the last reaping ran out of time */
 	uint64_t stuck_section; /* hint: of the member that kept the last freeze from its repair */
 
 	/* For those who read names without the lock: see bucket.c and name.c. */

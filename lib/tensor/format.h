@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /*
  * The descriptions of tensors, checkpoints and bundles. They are stored in regions, so
- * all this is permanent, and whatever is read from one is checked first. See docs/tensors.md.
+ * all this is permanent, and whatever is read from one is checked first. See docs/format.md.
  */
 #ifndef CW_TENSOR_FORMAT_H
 #define CW_TENSOR_FORMAT_H
@@ -35,8 +35,7 @@ struct cw_directory_head {
 struct cw_stored_entry {
 	uint32_t name_at;
 	uint32_t layout_at;
-	uint32_t
-		sorted; /* in entry i, the index of the entry whose name comes i-th in byte order */
+	uint32_t sorted; /* in entry i, the index of the entry whose name is i-th in byte order */
 	uint32_t reserved;
 };
 

@@ -250,7 +250,8 @@ static void open_row(cow_region *region)
 static void edit_row(cow_region *region)
 {
 	cow_buf *buf = bench_buffer(region, BENCH_GIB), *clone;
-	double ours[SAMPLES], copy[SAMPLES], more[SAMPLES];
+	double ours[SAMPLES], copy[SAMPLES], reused[SAMPLES], more[SAMPLES];
+	char *warm = bench_touched(BENCH_GIB);
 
 	for (int sample = 0; sample < SAMPLES; sample++) {
 		double before = bench_memory(region), start = bench_ns();
@@ -264,10 +265,14 @@ static void edit_row(cow_region *region)
 		more[sample] = bench_memory(region) - before;
 		cow_release(clone);
 		copy[sample] = bench_fresh_copy_ns(cow_data(buf), BENCH_GIB);
+		reused[sample] = bench_memcpy_ns(warm, cow_data(buf), BENCH_GIB);
 	}
 	cow_release(buf);
-	printf("  clone 1 GiB, write every 100th page: %.2f ms, malloc and memcpy %.0f\n",
-	       bench_median(ours, SAMPLES) / 1e6, bench_median(copy, SAMPLES) / 1e6);
+	free(warm);
+	printf("  clone 1 GiB, write every 100th page: %.2f ms, malloc and memcpy %.0f, "
+	       "memcpy into warm memory %.1f\n",
+	       bench_median(ours, SAMPLES) / 1e6, bench_median(copy, SAMPLES) / 1e6,
+	       bench_median(reused, SAMPLES) / 1e6);
 	bench_at_least("times as fast", copy[SAMPLES / 2] / ours[SAMPLES / 2], 40);
 	bench_at_most("MiB more, with page tables", bench_median(more, SAMPLES) / BENCH_MIB, 12.5);
 }

@@ -22,6 +22,8 @@ LIBRARIES = {
     "cowshm": str(BUILD / ".libs/libcowshm-preload.so"),
 }
 LIBRARIES = {name: path for name, path in LIBRARIES.items() if path is not None}
+# Told never to give memory back.
+WARM_GLIBC = {"GLIBC_TUNABLES": f"glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold={1 << 40}"}
 # With the scale of their input.
 PROGRAMS = {
     "sort": (programs.sort, 4),
@@ -47,10 +49,10 @@ print(statistics.median(times[2:]), times[0])
 
 
 def starter(name):
+    variables = WARM_GLIBC if name == "warm glibc" else {"LD_PRELOAD": LIBRARIES[name]}
+
     def start(command, **options):
-        return subprocess.Popen(
-            command, env=os.environ | {"LD_PRELOAD": LIBRARIES[name]}, **options
-        )
+        return subprocess.Popen(command, env=os.environ | variables, **options)
 
     return start
 
@@ -91,17 +93,18 @@ def small():
 
 
 def cycle():
-    results = medians(printed(BUILD / "tests/bench/preload", "cycle"))
+    results = medians(printed(BUILD / "tests/bench/preload", "cycle"), [*LIBRARIES, "warm glibc"])
     ms = show("allocate, fill and free 64 MiB, ms", results)
     show("  the first time", results, 1)
     show("  the second time", results, 2)
     ours = ms.pop("cowshm")
+    del ms["warm glibc"]
     at_least("times as fast as glibc", ms["glibc"] / ours, 3)
     at_least("times as fast as the best of the others", min(ms.values()) / ours, 1)
 
 
 def numpy():
-    results = medians(printed(sys.executable, "-c", EXPRESSION))
+    results = medians(printed(sys.executable, "-c", EXPRESSION), [*LIBRARIES, "warm glibc"])
     ms = show("NumPy expression, 64 MiB temporaries, ms", results)
     show("  the first time", results, 1)
     at_least("times as fast as under glibc", ms["glibc"] / ms["cowshm"], 1)

@@ -6,6 +6,7 @@ model's model.safetensors in $GPT2.
 """
 
 import copy
+import mmap
 import multiprocessing
 import os
 import statistics
@@ -133,6 +134,19 @@ def segment_round_trips():
     return lambda size, repeats: timed(lambda: once(size), repeats)
 
 
+def reused_round_trips():
+    """The best that can be done by hand: one segment, which both sides keep mapped."""
+    segment = np.frombuffer(mmap.mmap(-1, 64 * MIB), "i8")
+    send, receive = with_reader("pipe", lambda count: int(segment[:count].sum()))
+
+    def once(count):
+        segment[:count].fill(3)
+        send(count)
+        assert receive() == 3 * count
+
+    return lambda size, repeats: timed(lambda: once(size // 8), repeats)
+
+
 def round_trip():
     import torch
 
@@ -147,6 +161,7 @@ def round_trip():
         "torch.multiprocessing": Job(round_trips, "pipe", makers["torch.empty"]),
         "pickle": Job(round_trips, "pipe", makers["numpy.empty"]),
         "shared_memory": Job(segment_round_trips),
+        "one reused segment": Job(reused_round_trips),
     }
     for kind, label in (("install", "install() and Pipe"), ("queue", "cowshm.Queue")):
         jobs |= {f"{label}, {name}": Job(round_trips, kind, make) for name, make in makers.items()}
@@ -193,6 +208,10 @@ def loader():
     pairs = zip(*(kind(images, **options) for kind in kinds.values()), strict=True)
     assert all(torch.equal(a, b) for a, b in pairs)
     turns = {name: lambda kind=kind: per_batch(kind) for name, kind in kinds.items()}
+    warm = torch.empty(64, 3, 224, 224)
+    turns["stacking into warm memory, with no worker"] = lambda: timed(
+        lambda: torch.stack(list(images[:64]), out=warm), 9
+    )
     report("DataLoader, 64x3x224x224 float32, 1 worker: a batch", medians(turns, 5))
 
 
@@ -200,7 +219,7 @@ def clone():
     import torch
 
     plain = torch.ones(GIB // 4)
-    shared = cowshm.share(plain)
+    shared, warm = cowshm.share(plain), plain.clone()
 
     def clone_and_write(make, source):
         start = time.perf_counter()
@@ -212,6 +231,7 @@ def clone():
 
     turns = {
         "torch._lazy_clone": lambda: clone_and_write(torch._lazy_clone, plain),
+        "copy_ into warm memory": lambda: clone_and_write(warm.copy_, plain),
         "cowshm.clone": lambda: clone_and_write(cowshm.clone, shared),
     }
     report("clone 1 GiB and write 1% of its pages, scattered", medians(turns, 7))

@@ -47,12 +47,55 @@ COW_API int cow_checkpoint_create(cow_region *region, const char *const *names,
 				  unsigned flags, cow_buf **out);
 
 /**
+ * cow_checkpoint_describe() - Make @buf a checkpoint of the tensors that it has, with no copy.
+ * @entries: each dense and aligned. They may overlap, as tied weights do.
+ * @extra: NULL, or a buffer of which a snapshot travels with the checkpoint. Files do not get it.
+ *
+ * This replaces any description of this handle, as cow_tensor_describe() does.
+ *
+ * Return: as cow_tensor_describe(), -EEXIST if a name occurs twice, -EINVAL if a tensor is not
+ * dense and aligned.
+ */
+COW_API int cow_checkpoint_describe(cow_buf *buf, const struct cow_entry *entries, size_t count,
+				    cow_buf *extra);
+
+/**
+ * cow_checkpoint_extra() - Clone the @extra of cow_checkpoint_describe(). The caller releases it.
+ *
+ * Return: 0, -ENOENT if there is none, or as cow_clone().
+ */
+COW_API int cow_checkpoint_extra(const cow_buf *checkpoint, cow_buf **out);
+
+/**
+ * cow_bundle_label() - Name the tensors in a bundle, so that it can stand for a checkpoint.
+ * @entries: of any strides. The layout of entry i lies in the item whose index is @items[i].
+ *
+ * cow_checkpoint_get(), cow_checkpoint_gather() and cow_peek() then take the bundle. No other
+ * thread may use @bundle meanwhile.
+ *
+ * Return: 0, -EEXIST if a name occurs twice, -ERANGE if a tensor is outside its item or there is
+ * no such item, -EPROTOTYPE if @bundle is none.
+ */
+COW_API int cow_bundle_label(cow_buf *bundle, const struct cow_entry *entries, const size_t *items,
+			     size_t count);
+
+/**
+ * cow_checkpoint_gather() - Clone a checkpoint, or copy a labelled bundle's tensors into a new one.
+ * @region: where a new one goes. The caller releases the result.
+ *
+ * Return: as cow_checkpoint_create().
+ */
+COW_API int cow_checkpoint_gather(cow_region *region, cow_buf *buf, cow_buf **out);
+
+/**
  * cow_checkpoint_count() - The number of tensors; 0 for anything but a checkpoint.
  */
 COW_API size_t cow_checkpoint_count(const cow_buf *checkpoint);
 
 /**
- * cow_checkpoint_entry() - Describe tensor @index, in the order given, which is that of memory.
+ * cow_checkpoint_entry() - Describe tensor @index, in the order given.
+ *
+ * That is the order of memory too, unless cow_checkpoint_describe() made the checkpoint.
  *
  * Return: 0, or -ERANGE past the last.
  */
@@ -67,6 +110,7 @@ COW_API int cow_checkpoint_find(const cow_buf *checkpoint, const char *name, str
 
 /**
  * cow_checkpoint_get() - View the tensor called @name as a handle, which the caller releases.
+ * @checkpoint: may be a labelled bundle, whose tensors may have any strides.
  *
  * Return: 0, -ENOENT, or as cow_slice().
  */
@@ -90,7 +134,8 @@ struct cow_summary {
 
 /**
  * cow_peek() - Describe what @name holds without holding it, so also with COW_INSPECT.
- * @each: if not NULL, is called for every tensor of a checkpoint.
+ * @each: if not NULL, is called for every tensor of a checkpoint or a labelled bundle. The
+ *        latter's are not in the name's own bytes, and have the offset INT64_MAX.
  *
  * Return: as cow_lookup(), -EUCLEAN, or the first value other than 0 that @each returned.
  */

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* Making a checkpoint: placing its tensors and writing its directory. */
+/* Making a checkpoint: placing its tensors and writing its directory, which labels bundles too. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -15,6 +15,8 @@ struct plan {
 	size_t count;
 	const struct cow_metadata *metadata;
 	size_t metadata_count;
+	bool placed;	     /* the entries say where their tensors are */
+	const size_t *items; /* for a bundle */
 	size_t layouts_at, text_at, description_size, buffer_size;
 };
 
@@ -42,8 +44,9 @@ static int measure(struct plan *plan)
 			   plan->metadata_count * sizeof(struct cw_stored_metadata);
 	plan->text_at = plan->layouts_at;
 	for (size_t i = 0; i < plan->count; i++) {
-		struct cow_layout layout;
-		int error = place(&plan->entries[i], &plan->buffer_size, &layout);
+		struct cow_layout layout = plan->entries[i].layout;
+		int error =
+			plan->placed ? 0 : place(&plan->entries[i], &plan->buffer_size, &layout);
 
 		if (error)
 			return error;
@@ -126,13 +129,15 @@ static int lay_out(const struct plan *plan, char *description, char *data)
 	*head = (struct cw_directory_head){ { COW_KIND_CHECKPOINT, plan->count },
 					    plan->metadata_count };
 	for (size_t i = 0; i < plan->count; i++) {
-		struct cow_layout layout;
+		struct cow_layout layout = plan->entries[i].layout;
 		size_t padding = end;
-		int error = place(&plan->entries[i], &end, &layout);
+		int error = plan->placed ? 0 : place(&plan->entries[i], &end, &layout);
 
 		if (error)
 			return error;
-		memset(data + padding, 0, layout.offset - padding);
+		if (data)
+			memset(data + padding, 0, layout.offset - padding);
+		entries[i].item = plan->items ? plan->items[i] : 0;
 		entries[i].name_at = add_text(description, &text_at, plan->entries[i].name);
 		entries[i].layout_at = layout_at;
 		cw_layout_store(description + layout_at, &layout);
@@ -173,6 +178,75 @@ int cow_checkpoint_alloc(cow_region *region, const struct cow_entry *entries, si
 	return cw_hand_over(error, buf, out);
 }
 
+/* Give @buf a directory of placed tensors for a description. A bundle's head goes before it. */
+static int set_directory(cow_buf *buf, struct plan *plan, cow_buf *const *attached, size_t count)
+{
+	struct cw_description_head head = { COW_KIND_BUNDLE, count };
+	size_t start = plan->items ? sizeof(head) : 0;
+	int error = measure(plan);
+	char *description;
+
+	if (error)
+		return error;
+	description = cw_os_calloc(1, start + plan->description_size);
+	if (!description)
+		return -ENOMEM;
+	memcpy(description, &head, start);
+	error = index_names(plan, (void *)(description + start + sizeof(struct cw_directory_head)));
+	if (!error)
+		error = lay_out(plan, description + start, NULL);
+	if (!error)
+		error = cw_buf_describe(buf, description, start + plan->description_size, attached,
+					count);
+	free(description);
+	return error;
+}
+
+int cow_checkpoint_describe(cow_buf *buf, const struct cow_entry *entries, size_t count,
+			    cow_buf *extra)
+{
+	struct plan plan = { entries, count, .placed = true };
+
+	if (!buf || (count && !entries))
+		return cw_null("describe a checkpoint: an argument");
+	for (size_t i = 0; i < count; i++) {
+		const struct cow_layout *layout = &entries[i].layout;
+		int error = cw_layout_check(layout, cow_size(buf));
+
+		if (!error && (!cow_layout_is_contiguous(layout) ||
+			       ((uintptr_t)cow_data(buf) + layout->offset) % TENSOR_ALIGNMENT))
+			error = cw_fail(EINVAL, "it is not dense and aligned to 64 bytes");
+		if (error)
+			return cw_explain(error, "describe a checkpoint: tensor %zu", i);
+	}
+	return set_directory(buf, &plan, &extra, !!extra);
+}
+
+int cow_bundle_label(cow_buf *bundle, const struct cow_entry *entries, const size_t *items,
+		     size_t count)
+{
+	struct cw_parsed description = cw_parsed_of(bundle);
+	struct plan plan = { entries, count, .placed = true, .items = items };
+	const struct cw_description *attachments = cw_buf_description(bundle);
+	int error = cw_expect_kind(&description, COW_KIND_BUNDLE);
+
+	if (error)
+		return error;
+	if (!entries || !items)
+		return cw_null("label a bundle: an argument");
+	for (size_t i = 0; i < count; i++) {
+		if (items[i] < attachments->count)
+			error = cw_layout_check(&entries[i].layout,
+						cow_size(attachments->attached[items[i]]));
+		else
+			error = cw_fail(ERANGE, "there is no item %zu in a bundle of %zu", items[i],
+					attachments->count);
+		if (error)
+			return cw_explain(error, "label a bundle: tensor %zu", i);
+	}
+	return set_directory(bundle, &plan, attachments->attached, attachments->count);
+}
+
 static int describe_source(const char *name, const cow_buf *tensor, struct cow_entry *out)
 {
 	int error = cow_tensor_layout(tensor, &out->layout);
@@ -207,4 +281,30 @@ int cow_checkpoint_create(cow_region *region, const char *const *names, cow_buf 
 	}
 	free(sources);
 	return cw_hand_over(error, buf, out);
+}
+
+int cow_checkpoint_gather(cow_region *region, cow_buf *buf, cow_buf **out)
+{
+	cow_buf **tensors, *made = NULL;
+	const char **names;
+	size_t count;
+	int error;
+
+	if (cow_kind_of(buf) == COW_KIND_CHECKPOINT)
+		return cow_clone(buf, out);
+	error = cw_labels_count(buf, &count);
+	if (error)
+		return cw_explain(error, "gather a checkpoint");
+	names = cw_os_calloc(count, sizeof(*names));
+	tensors = cw_os_calloc(count, sizeof(cow_buf *));
+	error = names && tensors ? 0 : -ENOMEM;
+	for (size_t i = 0; i < count && !error; i++)
+		error = cw_label_get(buf, i, &names[i], &tensors[i]);
+	if (!error)
+		error = cow_checkpoint_create(region, names, tensors, count, NULL, 0, 0, &made);
+	for (size_t i = 0; tensors && i < count; i++)
+		cow_release(tensors[i]);
+	free(tensors);
+	free(names);
+	return cw_hand_over(error, made, out);
 }

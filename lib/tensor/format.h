@@ -8,7 +8,8 @@
 
 #include <stdint.h>
 
-/* Starts every description. A bundle's has nothing more. */
+/* Starts every description. A bundle's has nothing more, or a checkpoint's whole description as its
+ * labels. */
 struct cw_description_head {
 	uint32_t kind;	/* enum cow_kind */
 	uint32_t count; /* ragged levels, tensors or items; levels and items are the attachments */
@@ -36,7 +37,7 @@ struct cw_stored_entry {
 	uint32_t name_at;
 	uint32_t layout_at;
 	uint32_t sorted; /* in entry i, the index of the entry whose name is i-th in byte order */
-	uint32_t reserved;
+	uint32_t item;	 /* of a bundle, in which the layout lies; else 0 */
 };
 
 struct cw_stored_metadata {

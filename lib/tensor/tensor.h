@@ -64,6 +64,10 @@ int cw_tensor_set(cow_buf *buf, const struct cow_layout *layout, cow_buf *const 
 /* View @layout in @buf. With @ragged, @buf is a tensor whose offsets come along. */
 int cw_tensor_view(cow_buf *buf, const struct cow_layout *layout, bool ragged, cow_buf **out);
 
+/* The number of a bundle's labels, and the name and a view of the tensor that one stands for. */
+int cw_labels_count(const cow_buf *bundle, size_t *out);
+int cw_label_get(const cow_buf *bundle, size_t index, const char **name, cow_buf **out);
+
 /* Allocate a buffer that holds a copy of @bytes. */
 int cw_alloc_filled(cow_region *region, const void *bytes, size_t size, cow_buf **out);
 

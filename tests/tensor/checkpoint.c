@@ -45,6 +45,55 @@ Test(checkpoint, tensors_are_dense_aligned_and_in_the_order_given)
 	FAILS(cow_checkpoint_find(*tensor, "a", &entry), EPROTOTYPE, "not a checkpoint");
 }
 
+Test(checkpoint, a_described_one_has_ties_and_an_extra_and_is_no_copy)
+{
+	cow_buf *buf = iota(SHAPE(64)), *extra = iota(SHAPE(3)), **found = slot(), **got = slot();
+	struct cow_entry entries[] = { { "b" }, { "a" } }, entry;
+
+	FAILS(cow_checkpoint_extra(model(), got), ENOENT, "no extra");
+	OK(cow_layout_init(&entries[0].layout, COW_INT32, SHAPE(4, 4)));
+	entries[1].layout = entries[0].layout;
+	entries[0].layout.offset = 256;
+	FAILS(cow_checkpoint_describe(buf, entries, 2, NULL), ERANGE, "tensor 0");
+	entries[0].layout.offset = 4;
+	FAILS(cow_checkpoint_describe(buf, entries, 2, NULL), EINVAL, "aligned");
+	entries[0].layout.offset = entries[1].layout.offset = 64;
+	OK(cow_checkpoint_describe(buf, entries, 2, extra));
+	OK(cow_publish(buf, "model"));
+	OK(cow_lookup(region, "model", found));
+	OK(cow_checkpoint_find(*found, "a", &entry));
+	cr_assert_eq((const char *)cow_data(*found) + entry.layout.offset,
+		     (const char *)cow_data(buf) + 64);
+	OK(cow_checkpoint_extra(*found, got));
+	expect_shape(*got, SHAPE(3));
+	got = slot();
+	OK(cow_checkpoint_gather(region, *found, got));
+	cr_assert_eq(cow_data(*got), cow_data(buf));
+}
+
+Test(checkpoint, one_is_gathered_from_a_labelled_bundle)
+{
+	cow_buf *items[] = { iota(SHAPE(2)), iota(SHAPE(6)) }, **bundle = slot(), **got = slot();
+	struct cow_entry entries[] = { { "columns", { COW_INT32, 2, 4, { 2, 2 }, { 1, 3 } } },
+				       { "pair", { COW_INT32, 1, 0, { 2 }, { 1 } } } },
+			 entry;
+
+	OK(cow_bundle_create(region, "x", 1, items, 2, bundle));
+	FAILS(cow_checkpoint_gather(region, *bundle, got), EPROTOTYPE, "bundle");
+	FAILS(cow_bundle_label(*bundle, entries, (size_t[]){ 1, 2 }, 2), ERANGE, "no item 2");
+	FAILS(cow_bundle_label(*bundle, entries, (size_t[]){ 0, 0 }, 2), ERANGE, "needs 24");
+	FAILS(cow_bundle_label(items[0], entries, (size_t[]){ 1, 0 }, 2), EPROTOTYPE, "bundle");
+	OK(cow_bundle_label(*bundle, entries, (size_t[]){ 1, 0 }, 2));
+	cr_assert_eq(cow_bundle_count(*bundle), 2);
+	FAILS(cow_checkpoint_find(*bundle, "pair", &entry), EPROTOTYPE, "cow_checkpoint_gather");
+	OK(cow_checkpoint_get(*bundle, "pair", got));
+	cr_assert_eq(cow_data(*got), cow_data(items[0]));
+	got = slot();
+	OK(cow_checkpoint_gather(region, *bundle, got));
+	cr_assert_eq(cow_checkpoint_count(*got), 2);
+	cr_assert_arr_eq(cow_data(*got), ((int32_t[]){ 1, 4, 2, 5 }), 16);
+}
+
 Test(checkpoint, what_would_be_lost_is_refused)
 {
 	cow_buf *tensors[] = { iota(SHAPE(1)), iota(SHAPE(1)) };

@@ -97,6 +97,11 @@ static int read_once(struct show *show, char *path)
 		return error;
 	if (show->tensor && !show->found)
 		return complain("'%s' has no tensor \"%s\"", path, show->tensor);
+	if (show->tensor && summary.kind == COW_KIND_BUNDLE)
+		return complain(
+			"'%s' is a bundle, whose tensors cannot be read without holding them: "
+			"cowshm get saves one",
+			path);
 	if (!show->tensor && summary.kind == COW_KIND_CHECKPOINT)
 		return complain("'%s' is a checkpoint: name one of its tensors, as '%s/TENSOR'; "
 				"cowshm ls lists them",

@@ -11,6 +11,24 @@
 
 #include "regions/calls.h"
 
+/* A labelled bundle becomes a checkpoint, outside the region's own budget. */
+static int gather(cow_buf **buf)
+{
+	cow_region *scratch;
+	cow_buf *checkpoint;
+	int error = open_scratch_region("gather", &scratch);
+
+	if (!error) {
+		error = cow_checkpoint_gather(scratch, *buf, &checkpoint);
+		cow_region_close(scratch);
+	}
+	if (error == -EPROTOTYPE)
+		return 0;
+	cow_release(*buf);
+	*buf = error ? NULL : checkpoint;
+	return error;
+}
+
 /* Both a name and a tensor's name may have slashes. The longest name that is a checkpoint wins. */
 int lookup_path(cow_region *region, const char *name, const char **tensor, cow_buf **out)
 {
@@ -19,6 +37,10 @@ int lookup_path(cow_region *region, const char *name, const char **tensor, cow_b
 	cow_buf *whole = NULL;
 
 	*tensor = name;
+	if (!error && cow_kind_of(*out) == COW_KIND_BUNDLE) {
+		free(prefix);
+		return gather(out);
+	}
 	while ((error == -ENOENT || error == -ENAMETOOLONG) && (slash = strrchr(prefix, '/')) &&
 	       slash != prefix) {
 		*slash = '\0';

@@ -7,6 +7,8 @@ python_modules = \
 	lib/python/cowshm/__init__.py \
 	lib/python/cowshm/__main__.py \
 	lib/python/cowshm/_arrays.py \
+	lib/python/cowshm/_checkpoint.py \
+	lib/python/cowshm/_clone.py \
 	lib/python/cowshm/_copy.py \
 	lib/python/cowshm/_core.pyi \
 	lib/python/cowshm/_gpu.py \
@@ -15,8 +17,10 @@ python_modules = \
 	lib/python/cowshm/_multiprocessing.py \
 	lib/python/cowshm/_overlap.py \
 	lib/python/cowshm/_pack.py \
+	lib/python/cowshm/_pickling.py \
 	lib/python/cowshm/_region.py \
 	lib/python/cowshm/_sync.py \
+	lib/python/cowshm/_unread.py \
 	lib/python/cowshm/_values.py \
 	lib/python/cowshm/py.typed \
 	lib/python/cowshm/torch/__init__.py \

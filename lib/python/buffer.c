@@ -226,6 +226,8 @@ static PyMethodDef methods[] = {
 	{ "describe", cw_buffer_describe, METH_VARARGS },
 	{ "layout", cw_buffer_layout, METH_NOARGS },
 	{ "entries", cw_buffer_entries, METH_NOARGS },
+	{ "label", cw_buffer_label, METH_VARARGS },
+	{ "extra", cw_buffer_extra, METH_NOARGS },
 	{ "unbundle", cw_buffer_unbundle, METH_NOARGS },
 	{ "string", cw_buffer_string, METH_O },
 	{ "string_count", cw_buffer_string_count, METH_NOARGS },

@@ -204,3 +204,57 @@ PyObject *cw_buffer_entries(PyObject *self, PyObject *Py_UNUSED(args))
 {
 	return list_of(cw_handle_of(self), cow_checkpoint_count(cw_handle_of(self)), get_entry);
 }
+
+/* From (name, item, dtype, shape, strides in elements, offset). The name is borrowed. */
+static bool to_entry(PyObject *tuple, struct cow_entry *entry, size_t *item)
+{
+	struct cow_layout *layout = &entry->layout;
+	struct dims shape, strides;
+
+	if (!PyArg_ParseTuple(tuple, "sO&O&O&O&O&", &entry->name, cw_to_size, item, cw_to_dtype,
+			      &layout->dtype, cw_to_dims, &shape, cw_to_dims, &strides, cw_to_size,
+			      &layout->offset))
+		return false;
+	if (shape.count > COW_MAX_DIMS || strides.count != shape.count)
+		return PyErr_Format(PyExc_ValueError, "%s has a bad rank", entry->name);
+	layout->ndim = shape.count;
+	memcpy(layout->shape, shape.at, shape.count * sizeof(int64_t));
+	memcpy(layout->strides, strides.at, shape.count * sizeof(int64_t));
+	return true;
+}
+
+/* Name the tensors of a bundle; or, given an extra buffer, make plain bytes a checkpoint. */
+PyObject *cw_buffer_label(PyObject *self, PyObject *args)
+{
+	PyObject *list, *extra = NULL;
+	struct cow_entry *entries;
+	size_t count, *items;
+	int err = 0;
+
+	if (!PyArg_ParseTuple(args, "O!|O!", &PyList_Type, &list, cw_buffer_type, &extra))
+		return NULL;
+	count = PyList_Size(list);
+	entries = PyMem_Calloc(count, sizeof(*entries));
+	items = PyMem_Calloc(count, sizeof(*items));
+	if (!entries || !items)
+		err = PyErr_NoMemory() ? 0 : -ECANCELED;
+	for (size_t i = 0; entries && items && i < count && !err; i++)
+		err = to_entry(PyList_GetItem(list, i), &entries[i], &items[i]) ? 0 : -ECANCELED;
+	if (!err && extra)
+		WAITING(0, err,
+			cow_checkpoint_describe(cw_handle_of(self), entries, count,
+						cw_handle_of(extra)));
+	else if (!err)
+		WAITING(0, err, cow_bundle_label(cw_handle_of(self), entries, items, count));
+	PyMem_Free(entries);
+	PyMem_Free(items);
+	return cw_done(err);
+}
+
+PyObject *cw_buffer_extra(PyObject *self, PyObject *Py_UNUSED(args))
+{
+	cow_buf *extra;
+	int err = cow_checkpoint_extra(cw_handle_of(self), &extra);
+
+	return err == -ENOENT ? Py_NewRef(Py_None) : cw_buffer_new(err, &extra);
+}

@@ -127,6 +127,8 @@ PyObject *cw_buffer_equals(PyObject *self, PyObject *address);
 PyObject *cw_buffer_describe(PyObject *self, PyObject *args);
 PyObject *cw_buffer_layout(PyObject *self, PyObject *unused);
 PyObject *cw_buffer_entries(PyObject *self, PyObject *unused);
+PyObject *cw_buffer_label(PyObject *self, PyObject *args);
+PyObject *cw_buffer_extra(PyObject *self, PyObject *unused);
 PyObject *cw_buffer_unbundle(PyObject *self, PyObject *unused);
 PyObject *cw_buffer_string(PyObject *self, PyObject *index);
 PyObject *cw_buffer_string_count(PyObject *self, PyObject *unused);

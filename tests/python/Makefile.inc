@@ -4,6 +4,8 @@ EXTRA_DIST += \
 	tests/python/gpu-check \
 	tests/python/processes.py \
 	tests/python/test_py_arrays.py \
+	tests/python/test_py_checkpoints.py \
+	tests/python/test_py_clone.py \
 	tests/python/test_py_copy.py \
 	tests/python/test_py_cuda.py \
 	tests/python/test_py_gpu.py \
@@ -16,6 +18,8 @@ EXTRA_DIST += \
 	tests/python/test_py_stopped.py \
 	tests/python/test_py_sync.py \
 	tests/python/test_py_torch.py \
+	tests/python/test_py_unread.py \
+	tests/python/test_py_values.py \
 	tests/python/test_py_views.py
 
 if HAVE_PYTHON
@@ -27,3 +31,4 @@ EXTRA_DIST += tests/bench/python_package.py
 benchmarks += bench-python
 bench-python: all
 	PYTHONPATH='$(abs_builddir)/python' $(PYTHON) $(srcdir)/tests/bench/python_package.py $(ONLY)
+

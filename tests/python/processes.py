@@ -2,11 +2,14 @@
 """Running test code in other processes, and reading what the kernel says of them."""
 
 import functools
+import gc
 import multiprocessing
 import os
+import pickle
 import signal
 import subprocess
 import sys
+from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 
 import cowshm
@@ -73,6 +76,37 @@ def through_a_name(x):
     value = cowshm.lookup("value")
     cowshm.unpublish("value")
     return value
+
+
+def through_a_queue(x):
+    with cowshm.Queue() as queue:
+        queue.put(x)
+        return queue.get()
+
+
+def through_multiprocessing(x):
+    return pickle.loads(ForkingPickler.dumps(x))
+
+
+def in_a_new_job(function):
+    """Quicker than `isolated`: a forked child, with a region of its own and install()."""
+
+    def run():
+        if "torch" in sys.modules:
+            sys.modules["torch"].set_num_threads(1)  # OpenMP's threads do not survive a fork.
+        cowshm._region.job.enter(cowshm.Region())
+        cowshm.install()
+        gc.freeze()
+        function()
+
+    process = fork.Process(target=run)
+    process.start()
+    joined(process)
+
+
+def used():
+    gc.collect()
+    return cowshm.stats()["used"]
 
 
 def die():

@@ -105,7 +105,7 @@ def test_a_message_is_small_good_once_and_plain_pickle_has_the_data():
     with pytest.raises(OSError, match="already redeemed"):
         pickle.loads(message)
     assert len(pickle.dumps(array)) > array.nbytes
-    assert bytes(ForkingPickler.dumps({"no": ["arrays"]})) == pickle.dumps({"no": ["arrays"]})
+    assert bytes(ForkingPickler.dumps({"no": ["arrays"]})) == pickle.dumps({"no": ["arrays"]}, 5)
 
 
 @isolated
@@ -126,7 +126,7 @@ def test_a_small_lone_array_goes_inside_the_message_unless_its_memory_is_special
 @isolated
 def test_what_cannot_be_shared_is_pickled_as_before():
     cowshm.install()
-    for value in (np.array([{}] * 5000), np.ma.ones(5000), np.ones(5000).view(np.recarray)):
+    for value in (np.array([{}] * 5000), bytearray(50_000)):
         message = ForkingPickler.dumps(value)
         assert tickets() == 0 and type(pickle.loads(message)) is type(value)
     with pytest.raises(TypeError, match="pickle"):

@@ -1,19 +1,24 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
 """Views that are sent: a small one lets go of its base, and large ones are not copied."""
 
-import gc
 import os
-import pickle
 import random
 import subprocess
 import sys
-from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from processes import MIB, PATIENCE, fork, joined, through_a_name
+from processes import (
+    MIB,
+    PATIENCE,
+    in_a_new_job,
+    through_a_name,
+    through_a_queue,
+    through_multiprocessing,
+    used,
+)
 from torch.utils.data import default_collate
 
 import cowshm
@@ -30,34 +35,6 @@ CROPS = {
     "overlapping columns": lambda x: [x[9:, 10:40], x[:-9, 30:50], x[:, 70:80]],
     "many columns": lambda x: [x[:, i] for i in range(0, SIDE, 40)],
 }
-
-
-def through_a_queue(x):
-    with cowshm.Queue() as queue:
-        queue.put(x)
-        return queue.get()
-
-
-def through_multiprocessing(x):
-    return pickle.loads(ForkingPickler.dumps(x))
-
-
-def in_a_new_job(function):
-    def run():
-        torch.set_num_threads(1)  # OpenMP's threads do not survive a fork.
-        cowshm._region.job.enter(cowshm.Region())
-        cowshm.install()
-        gc.freeze()
-        function()
-
-    process = fork.Process(target=run)
-    process.start()
-    joined(process)
-
-
-def used():
-    gc.collect()
-    return cowshm.stats()["used"]
 
 
 def image():

@@ -5,9 +5,9 @@ NumPy arrays and CPU tensors live in a region of shared memory. Cloning one, sen
 it up by name copies nothing, and each holder's writes are its own. Start with share(), publish(),
 lookup(), load() and install().
 
-The private modules, of which each imports only those before it: _core (the C library), _arrays,
-_region, _gpu, _copy, _overlap, _pack, _multiprocessing, _values, _list, _load, _sync, and then
-cowshm.torch.
+The private modules, of which each imports only those before it: _core (the C library), _imports,
+_arrays, _region, _gpu, _copy, _overlap, _pickling, _pack, _checkpoint, _clone, _unread,
+_multiprocessing, _values, _list, _load, _sync, _joblib, and then cowshm.torch and cowshm.dask.
 """
 
 import importlib

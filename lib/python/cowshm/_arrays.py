@@ -21,8 +21,8 @@ Framework: TypeAlias = Literal["numpy", "torch"]
 # What to build: the role, the dtype, the shape, and the strides in bytes or None if dense.
 Form: TypeAlias = tuple[int, Any, Dims, Dims | None]
 
-# Roles. TENSOR may come with PARAMETER and GRAD.
-NDARRAY, BUFFER, TENSOR, PARAMETER, GRAD = 0, 1, 2, 4, 8
+# Roles. TENSOR may come with PARAMETER and GRAD. MEMORY is a buffer that pickle was offered.
+NDARRAY, BUFFER, TENSOR, PARAMETER, GRAD, MEMORY = 0, 1, 2, 4, 8, 16
 
 _ML_DTYPES = ("bfloat16", "float8_e4m3fn", "float8_e5m2")
 
@@ -64,10 +64,14 @@ def dense_strides(shape: Dims, itemsize: int, order: list[int] | None = None) ->
 
 
 class View:
-    """Where the elements of an array or tensor are. They lie within [start, end)."""
+    """Where the elements of an array or tensor are. They lie within [start, end).
+
+    One that is `alone` arrives with memory of its own, whatever it overlaps.
+    """
 
     __slots__ = (
         "address",
+        "alone",
         "dtype",
         "end",
         "itemsize",
@@ -81,6 +85,7 @@ class View:
 
     def __init__(self, x: Any) -> None:
         self.owner = x
+        self.alone = False
         self.dtype = x.dtype
         self.strides: Dims | None = None
         if isinstance(x, np.ndarray):
@@ -127,6 +132,8 @@ class View:
         if self.role == NDARRAY:
             # One character is much quicker to pickle.
             return NDARRAY, dtype.char if dtype.isbuiltin == 1 else dtype, self.shape, strides
+        if self.role == MEMORY:
+            return MEMORY, None, self.shape, None
         role = TENSOR | (GRAD if self.owner.requires_grad else 0)
         if type(self.owner) is sys.modules["torch"].nn.Parameter:
             role |= PARAMETER
@@ -151,6 +158,8 @@ def build(form: Form, memory: Any, offset: int, storages: dict[int, Any] | None 
         return np.ndarray(shape, dtype, memory, offset, strides)
     if role == BUFFER:
         return memory
+    if role == MEMORY:
+        return memoryview(memory)[offset : offset + shape[0]]
     import torch
 
     dtype = getattr(torch, dtype)

@@ -12,7 +12,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, SupportsIndex, TypeVar, cast, overload
 
 from . import _core, _multiprocessing
-from ._pack import Records, buffer_reducers
+from ._pack import Records
+from ._pickling import buffer_reducers
 from ._region import RegionLike, resolve
 
 T = TypeVar("T")

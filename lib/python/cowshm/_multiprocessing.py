@@ -2,30 +2,33 @@
 """install(): sending arrays through multiprocessing without their bytes.
 
 A message is packed (see _pack), and each buffer in it is replaced by a ticket: 64 bytes that keep
-the buffer alive until one process redeems them. The message unpickles as a call of _receive(),
-which does that. Tickets in messages that can no longer be read are cancelled.
+the buffer alive until one process redeems them. The message unpickles as a call of receive(),
+which does that. Tickets in messages that can no longer be read are cancelled (see _unread).
 
 This replaces ForkingPickler's dump() and dumps() instead of registering reducers. A reducer sees
 one array at a time, does not know where the bytes go, and is overwritten when torch is imported.
 """
 
-import contextlib
 import copyreg
 import errno
 import multiprocessing
 import os
 import pickle
-import re
+import sys
+from collections.abc import Callable
 from multiprocessing.connection import Connection
 from multiprocessing.context import get_spawning_popen
 from multiprocessing.process import BaseProcess
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, TypeAlias
 
-from . import _core
+from . import _core, _unread
 from ._arrays import View, build
-from ._pack import Block, Packer, Place, Records, Reducers, on_shared_writes, unpack
+from ._pack import Block, Packer, Place, Records, on_shared_writes, unpack
+from ._pickling import Call as Call
+from ._pickling import Reducers
 from ._region import attach, job, reach
+from ._unread import MARK, with_tickets
 
 # A block in a message: a ticket with the name of its region, or the bytes themselves.
 Sent: TypeAlias = tuple[str, bytes] | bytearray | Records
@@ -33,29 +36,19 @@ Sent: TypeAlias = tuple[str, bytes] | bytearray | Records
 _original_init = ForkingPickler.__init__
 _original_dump = ForkingPickler.dump
 _original_dumps = vars(ForkingPickler)["dumps"].__func__
+_original_send_bytes = Connection._send_bytes  # type: ignore[attr-defined]
+_original_recv_bytes = Connection.recv_bytes
+_original_join = BaseProcess.join
 
 # Up to here a single array gets through a pipe sooner than its ticket is issued and redeemed.
 SMALL_MESSAGE_MAX = 8 << 10
 _STAT_TICKETS = 7
-# Goes before each ticket, so that they can be found in messages that will never be unpickled.
-_MARK = b"\xffcowshm\xff"
-_MARKED = re.compile(re.escape(_MARK) + b"(.{64})", re.DOTALL)
+# What a message with tickets has after pickle's own first bytes.
+_HEAD, _HEAD_AT = __name__.encode(), slice(13, 13 + len(__name__))
 
 _installed = False
-# Regions other than the job's in which this process has tickets out. They would go with it.
-_with_tickets: dict[str, _core.Region] = {}
-
-
-class Call:
-    """Pickles as a call, and so arrives as its result."""
-
-    __slots__ = ("call",)
-
-    def __init__(self, function: Any, *args: Any) -> None:
-        self.call = function, args
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self.call
+# Called at the first install().
+on_install: list[Callable[[], None]] = []
 
 
 def _is_child() -> bool:
@@ -93,19 +86,19 @@ class Sender(Packer):
             return None
 
     def _send_block(self, block: Block, scope: int) -> Sent:
-        if isinstance(block, bytearray):
+        if not isinstance(block, _core.Buffer):
             return block
         shared = block.flags & _core.SHARED
         try:
-            if not shared and job.creator == os.getpid() and _is_child():
+            if not (shared or scope) and job.creator == os.getpid() and _is_child():
                 # The parent is no member, so the region may be gone before it reads.
                 return _contents(block)
             if self.region.owns(block):
-                return block.region_name, _MARK + block.give(scope)
+                return block.region_name, MARK + block.give(scope)
             if shared or not _is_child():
                 name = block.region_name
-                _with_tickets[name] = reach(name)
-                return name, _MARK + block.give(0)
+                with_tickets[name] = reach(name)
+                return name, MARK + block.give(0)
             if block.kind == _core.KIND_BYTES:
                 return self._send_block(self.region.alloc(len(block), 0, block.address()), scope)
             records = map(block.string, range(block.string_count()))
@@ -126,9 +119,9 @@ class Sender(Packer):
 
     def message(self, file: Any, scope: int = 0) -> Call:
         """What pack() made, as tickets."""
-        for name, region in list(_with_tickets.items()):
+        for name, region in list(with_tickets.items()):
             if not region.stat(_STAT_TICKETS):
-                _with_tickets.pop(name, None)
+                with_tickets.pop(name, None)
         sent: list[Sent] = []
         try:
             for block in self.blocks:
@@ -136,7 +129,7 @@ class Sender(Packer):
         except BaseException:
             _redeem(sent)
             raise
-        return Call(_receive, file and file.getvalue(), sent, self.places)
+        return Call(receive, file and file.getvalue(), sent, self.places)
 
 
 class _SharedOnly(Sender):
@@ -151,14 +144,14 @@ class _SharedOnly(Sender):
 
 def _redeem(sent: list[Sent]) -> list[Any]:
     try:
-        return [reach(f[0]).redeem(f[1][len(_MARK) :]) if type(f) is tuple else f for f in sent]
+        return [reach(f[0]).redeem(f[1][len(MARK) :]) if type(f) is tuple else f for f in sent]
     except OSError as error:
         if error.errno == errno.ESTALE:
             error.add_note("A message with arrays can be unpickled only once.")
         raise
 
 
-def _receive(payload: bytes | None, sent: list[Sent], places: list[Place]) -> Any:
+def receive(payload: bytes | None, sent: list[Sent], places: list[Place]) -> Any:
     return unpack(payload, _redeem(sent), places)
 
 
@@ -171,32 +164,32 @@ def _start_child(region: str, installed: bool, process: bytes) -> Any:
     return pickle.loads(process)
 
 
-def _encode(value: Any, protocol: int | None) -> memoryview:
+def _encode(value: Any) -> memoryview:
     packer = (Sender if _installed else _SharedOnly)(job.handle)
     if call := packer.small_message(value):
         return memoryview(pickle.dumps(call, 5))
-    file = packer.pack(value, protocol)
+    file = packer.pack(value)
     if file is not None and not packer.places:
         data = memoryview(file.getvalue())
     else:
         data = memoryview(pickle.dumps(packer.message(file), 5))
-    if isinstance(value, BaseProcess) and get_spawning_popen() is not None:
+    if isinstance(value, BaseProcess) and (popen := get_spawning_popen()) is not None:
+        _unread.sent_to_child(popen, data)
         return memoryview(pickle.dumps(Call(_start_child, job.name, _installed, bytes(data))))
     return data
 
 
 def _init(self: Any, file: Any, protocol: int | None = None, *rest: Any) -> None:
     _original_init(self, file, protocol, *rest)
-    self._cowshm_target = file, protocol
+    self._cowshm_file = file
 
 
 def _dump(self: Any, value: Any) -> None:
     # A subclass has ways of its own, and perhaps another destination.
-    if type(self) is not ForkingPickler or "_cowshm_target" not in vars(self):
+    if type(self) is not ForkingPickler or "_cowshm_file" not in vars(self):
         _original_dump(self, value)
     else:
-        file, protocol = vars(self)["_cowshm_target"]
-        file.write(_encode(value, protocol))
+        vars(self)["_cowshm_file"].write(_encode(value))
 
 
 class _OriginalPickler(ForkingPickler):
@@ -205,7 +198,7 @@ class _OriginalPickler(ForkingPickler):
 
 def _dumps(cls: type, value: Any, protocol: int | None = None) -> Any:
     if cls is ForkingPickler:
-        return _encode(value, protocol)
+        return _encode(value)
     return _original_dumps(cls, value, protocol)
 
 
@@ -215,25 +208,41 @@ def _send(self: Any, obj: Any) -> None:
     self._check_writable()
     # Managers, Listener and Client use sockets with an address, perhaps on another host.
     local = _core.is_pipe(self.fileno())
-    message = _encode(obj, None) if local else _OriginalPickler.dumps(obj)
+    self._send_bytes(_encode(obj) if local else _OriginalPickler.dumps(obj))
+
+
+def _send_bytes(self: Any, message: Any) -> None:
+    if message[_HEAD_AT] != _HEAD:
+        return _original_send_bytes(self, message)  # type: ignore[no-any-return]
+    fd, broken = self._handle, True
     try:
-        self._send_bytes(message)
-    except BrokenPipeError:
-        _cancel(message)
-        raise
+        _original_send_bytes(self, message)
+        broken = False
+    finally:
+        if self._handle is not None:
+            _unread.sent(fd, message, broken)
 
 
-def _cancel(lost: bytes | memoryview) -> None:
-    for ticket in _MARKED.findall(lost):
-        for region in (job.handle, *_with_tickets.values()):
-            with contextlib.suppress(OSError, ValueError):
-                region.redeem(ticket)
+def _recv_bytes(self: Any, maxlength: int | None = None) -> bytes:
+    """Receive bytes data as a bytes object."""
+    message = _original_recv_bytes(self, maxlength)
+    return _unread.renewed(message) if message[_HEAD_AT] == _HEAD else message
 
 
-def _close(self: Any, _close_reader: Any = _core.close_reader) -> None:
-    """The last reader of a pipe, such as an abandoned Queue's, frees the arrays still in it."""
-    if lost := _close_reader(self._handle):
-        _cancel(lost)
+def _close(
+    self: Any,
+    close: Any = _unread.close,
+    is_finalizing: Any = sys.is_finalizing,
+    close_end: Any = _core.close_end,
+) -> None:
+    # At exit, modules may have lost their globals.
+    (close_end if is_finalizing() else close)(self._handle)
+
+
+def _join(self: Any, timeout: float | None = None) -> None:
+    """Wait until child process terminates"""
+    _original_join(self, timeout)
+    _unread.sweep()
 
 
 def patch_multiprocessing() -> None:
@@ -242,7 +251,10 @@ def patch_multiprocessing() -> None:
     ForkingPickler.dump = _dump  # type: ignore[method-assign]
     ForkingPickler.dumps = classmethod(_dumps)  # type: ignore[method-assign, assignment]
     Connection.send = _send  # type: ignore[method-assign]
+    Connection._send_bytes = _send_bytes  # type: ignore[attr-defined]
+    Connection.recv_bytes = _recv_bytes  # type: ignore[method-assign]
     Connection._close = _close  # type: ignore[attr-defined]
+    BaseProcess.join = _join  # type: ignore[method-assign]
 
 
 # Pickled like any other array, a shared-write one would quietly stop sharing its writes.
@@ -250,7 +262,7 @@ on_shared_writes.append(patch_multiprocessing)
 
 
 def install() -> None:
-    """From now on, send arrays and CPU tensors through multiprocessing as tickets.
+    """From now on, send arrays and CPU tensors through multiprocessing and joblib as tickets.
 
     It holds in this process and in the children that it starts afterwards, by any start method.
     The receiver gets a private, writable clone, as of when the message was pickled.
@@ -258,3 +270,5 @@ def install() -> None:
     global _installed
     _installed = True
     patch_multiprocessing()
+    while on_install:
+        on_install.pop()()

@@ -28,7 +28,7 @@ def by_span(views: list[View], apart: Callable[[View], bool]) -> Iterator[list[V
     group: list[View] = []
     end = 0
     for view in sorted(views, key=lambda view: view.start):
-        if apart(view):
+        if view.alone or apart(view):
             yield [view]
         elif view.start < end:
             group.append(view)

@@ -1,9 +1,9 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
 """Taking a value apart into a pickle and blocks of memory, and putting it together again.
 
-Every way to clone, send or publish a value goes through a Packer. Its pickle has only a number in
-place of each array. A block is a buffer in a region, or a bytearray if it is small, and an array's
-Place says where in which block it lies.
+Every way to clone, send or publish a value goes through a Packer. Its pickle has none of the
+arrays' memory (see _pickling). A block is a buffer in a region, or a bytearray if it is small, and
+an array's Place says where in which block it lies.
 
 Blocks are chosen after pickling, with all arrays in sight. Those that overlap go in one block, and
 so still alias. What is in a region already is "lazy": its block is a copy-on-write slice, unless
@@ -14,13 +14,11 @@ buffers and has the rest as its bytes, the manifest. Stored manifests name _take
 module, so those must stay.
 """
 
-import copyreg
-import functools
 import io
 import pickle
 import threading
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -34,18 +32,16 @@ from ._arrays import (
     build,
     build_described,
     dtype_name,
-    is_plain,
-    loaded_torch,
 )
 from ._overlap import Box, box_of, by_elements, by_span, span_of
+from ._pickling import INLINE_MAX as INLINE_MAX
+from ._pickling import Splitter, set_attributes
 
+T = TypeVar("T")
 Block: TypeAlias = _core.Buffer | bytearray
 # The index of an array's block, its offset in there, whether others are there too, and its form.
 Place: TypeAlias = tuple[int, int, bool, Form]
-Reducers: TypeAlias = dict[type, Callable[[Any], Any]]
 
-# Up to here the bytes are cheaper to carry along than a buffer is.
-INLINE_MAX = 1024
 # Below this the library copies instead of sharing, so gaps are not worth keeping.
 LAZY_MIN = 64 << 10
 # A view that is not copied keeps its whole allocation alive. That may be this many times as large
@@ -57,11 +53,10 @@ ALIGNMENT = 16
 _SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 
 # Starts a bundle's bytes. The manifest after it is part of the shared format.
-_MAGIC = b"cowshm.py1\0"
-
+_MAGIC = b"cowshm.py2\0"
+# The first release's pickles have calls of _take() in place of out-of-band buffers.
+_FIRST_MAGIC = b"cowshm.py1\0"
 _incoming = threading.local()
-# Types that hold a _core.Buffer, and how to reduce them to it.
-buffer_reducers: dict[type, Callable[[Any], Any]] = {}
 
 # Called for each shared-write array that this process gets.
 on_shared_writes: list[Callable[[], None]] = []
@@ -80,7 +75,7 @@ class Records(list[bytes]):
 def _take(index: int, attributes: dict[str, Any] | None = None) -> Any:
     array = _incoming.arrays[index]
     if attributes:
-        vars(array).update(attributes)
+        set_attributes(array, attributes)
     return array
 
 
@@ -97,7 +92,7 @@ def _element_bytes(group: list[View]) -> int:
     return min(sum(sizes.values()), span_of(group)[1])
 
 
-class Packer:
+class Packer(Splitter):
     """Takes one value apart. Subclasses choose which arrays to take, and where they go."""
 
     # Flags for new buffers. With any, all arrays are copied.
@@ -109,30 +104,14 @@ class Packer:
     keep_pinned = True
     # Whether BASE_MAX holds.
     copy_small_views = True
-    inline_max = INLINE_MAX
-    keep_attributes = True
-    buffer_reducers: Reducers = buffer_reducers
 
     def __init__(self, region: _core.Region) -> None:
+        super().__init__()
         self.region = region
         self.blocks: list[Block] = []
         self.places: list[Place] = []
-        self._items: list[Any] = []
         self._total = 0  # bytes in all of the value's arrays
         self._used: dict[int, int] = {}  # bytes that they use of each allocation
-
-    def wants_array(self, array: Any) -> bool:
-        return not array.dtype.hasobject and array.ndim < _core.MAX_DIMS
-
-    def wants_tensor(self, tensor: Any) -> bool:
-        if not (tensor.is_cpu and is_plain(tensor) and tensor.ndim < _core.MAX_DIMS):
-            return False
-        # Sharding wrappers free a tensor's storage and keep its shape.
-        return bool(tensor.untyped_storage().nbytes() or not tensor.numel())
-
-    def reducers(self) -> Reducers:
-        """A new table, for everything else."""
-        return dict(copyreg.dispatch_table)
 
     def new_block(self, size: int, source: int = 0, flags: int = 0) -> Block:
         """A block of `size` bytes, filled from the address `source` unless that is 0."""
@@ -160,70 +139,43 @@ class Packer:
         pinned = self.keep_pinned and size > self.inline_max and _is_pinned(start, size)
         return _core.PINNED if pinned else 0
 
-    def pack(self, value: Any, protocol: int | None = 5) -> io.BytesIO | None:
+    def pack(self, value: Any) -> io.BytesIO | None:
         """Fill `blocks` and `places`. Gives the pickle, or None if `value` is just one array."""
         view = self.view_of(value)
         if view is not None:
-            self.places += self._place_group([view])
+            self.places += self.place_group([view])
             return None
         if type(value) in _SCALARS:
-            return io.BytesIO(pickle.dumps(value, protocol))
-        kinds: list[type] = [np.ndarray, _core.Buffer]
-        if (torch := loaded_torch()) is not None:
-            kinds += torch.Tensor, torch.nn.Parameter
-        table = self.reducers()
-        for kind in kinds:
-            table[kind] = functools.partial(self._reduce, table.get(kind), protocol)
-        table.update(self.buffer_reducers)
-        file = io.BytesIO()
-        pickler = pickle.Pickler(file, protocol)
-        pickler.dispatch_table = table
-        pickler.dump(value)
-        if self._items:
+            return io.BytesIO(pickle.dumps(value, 5))
+        file = self.split(value)
+        if self.items:
             self._place_items()
         return file
 
-    def view_of(self, x: Any, attributes: bool = False) -> View | None:
-        """If `x` is an array to take. Unless `attributes`, it must have none to keep."""
-        kind = type(x)
-        if kind is np.ndarray:
-            return View(x) if self.wants_array(x) else None
-        torch = loaded_torch()
-        if torch is None or (kind is not torch.Tensor and kind is not torch.nn.Parameter):
-            return None
-        if not self.wants_tensor(x) or (self.keep_attributes and not attributes and vars(x)):
-            return None
-        if not (x.is_conj() or x.is_neg()):
-            return View(x)
-        return View(x.detach().resolve_conj().resolve_neg().requires_grad_(x.requires_grad))
-
-    def _reduce(self, stock: Callable[[Any], Any] | None, protocol: int | None, x: Any) -> Any:
-        item = x.clone() if type(x) is _core.Buffer else self.view_of(x, attributes=True)
-        if item is None and stock:
-            return stock(x)
-        if item is None:
-            level = pickle.DEFAULT_PROTOCOL if protocol is None else protocol
-            return x.__reduce_ex__(pickle.HIGHEST_PROTOCOL if level < 0 else level)
-        self._items.append(item)
-        if self.keep_attributes and getattr(x, "__dict__", None):
-            return _take, (len(self._items) - 1, vars(x))
-        return _take, (len(self._items) - 1,)
+    def repack(self, value: T) -> T:
+        """`value`, packed and unpacked at once."""
+        file = self.pack(value)
+        return cast(T, unpack(file and file.getbuffer(), self.blocks, self.places))
 
     def _place_items(self) -> None:
-        items, self._items = self._items, []
-        places: dict[View, Place] = {}
-        views = [item for item in items if type(item) is View]
+        views = [item for item in self.items if type(item) is View]
         self._total = sum(view.nbytes for view in views)
         groups = list(by_span(views, self._apart))
         if self.lazy and len(groups) > 1:
             self._add_up_bases(groups)
-        for group in groups:
-            places.update(zip(group, self._place_group(group), strict=True))
-        for item in items:
+        places = self.place_groups(groups)
+        for item in self.items:
             if type(item) is View:
                 self.places.append(places[item])
             else:
                 self.places.append((self._add(item), 0, False, (BUFFER, None, (), None)))
+        self.items = []
+
+    def place_groups(self, groups: list[list[View]]) -> dict[View, Place]:
+        places: dict[View, Place] = {}
+        for group in groups:
+            places.update(zip(group, self.place_group(group), strict=True))
+        return places
 
     def _add_up_bases(self, groups: list[list[View]]) -> None:
         by_base: dict[int, list[View]] = {}
@@ -268,7 +220,7 @@ class Packer:
             for view, offset in zip(views, box.offsets, strict=True)
         ]
 
-    def _place_group(self, group: list[View]) -> list[Place]:
+    def place_group(self, group: list[View]) -> list[Place]:
         if len(group) > 1:
             return self._place_several(group, _element_bytes(group))
         view = group[0]
@@ -321,38 +273,45 @@ def prepare_block(block: Block) -> None:
         _gpu.pin_if_in_use(block)
 
 
-def unpack(payload: Any, blocks: list[Block], places: list[Place]) -> Any:
-    """The value that a Packer took apart."""
+def _build_all(blocks: list[Any], places: list[Place]) -> list[Any]:
     storages: dict[int, Any] = {}
     for block in blocks:
         prepare_block(block)
-    arrays = [
+    return [
         build(form, blocks[index], offset, storages if several else None)
         for index, offset, several, form in places
     ]
-    if payload is None:
-        return arrays[0]
-    outer = getattr(_incoming, "arrays", None)
-    _incoming.arrays = arrays
-    try:
-        return pickle.loads(payload)
-    finally:
-        _incoming.arrays = outer
+
+
+def unpack(payload: Any, blocks: list[Block], places: list[Place]) -> Any:
+    """The value that a Packer took apart."""
+    items = _build_all(blocks, places)
+    return items[0] if payload is None else pickle.loads(payload, buffers=items)
 
 
 def dump_manifest(file: io.BytesIO | None, packer: Packer) -> tuple[bytes, list[_core.Buffer]]:
     """All that a Packer made: its buffers, and the rest as bytes."""
-    inline = [block if isinstance(block, bytearray) else None for block in packer.blocks]
+    inline = [None if isinstance(block, _core.Buffer) else block for block in packer.blocks]
     buffers = [block for block in packer.blocks if isinstance(block, _core.Buffer)]
     return _MAGIC + pickle.dumps((file and file.getvalue(), inline, packer.places), 5), buffers
 
 
 def load_manifest(manifest: bytes, buffers: list[_core.Buffer]) -> Any:
-    if not manifest.startswith(_MAGIC):
+    """A block in it is None for the next buffer, or a slice for that part of the only one."""
+    if not manifest.startswith((_MAGIC, _FIRST_MAGIC)):
         raise TypeError("the bundle was not made by this release of the Python package")
     payload, inline, places = pickle.loads(memoryview(manifest)[len(_MAGIC) :])
     rest = iter(buffers)
-    return unpack(payload, [next(rest) if block is None else block for block in inline], places)
+    blocks = [next(rest) if block is None else block for block in inline]
+    blocks = [memoryview(buffers[0])[b] if type(b) is slice else b for b in blocks]
+    if payload is None or manifest.startswith(_MAGIC):
+        return unpack(payload, blocks, places)
+    outer = getattr(_incoming, "arrays", None)
+    _incoming.arrays = _build_all(blocks, places)
+    try:
+        return pickle.loads(payload)
+    finally:
+        _incoming.arrays = outer
 
 
 def to_buffer(value: Any, region: _core.Region) -> _core.Buffer:
@@ -373,10 +332,14 @@ def to_buffer(value: Any, region: _core.Region) -> _core.Buffer:
                 block = region.alloc(size, 0, address)
             block.describe(name, value.shape)
             return block
-    manifest, buffers = dump_manifest(packer.pack(value), packer)
+    return bundle(packer.pack(value), packer)
+
+
+def bundle(file: io.BytesIO | None, packer: Packer) -> _core.Buffer:
+    manifest, buffers = dump_manifest(file, packer)
     for buffer in buffers:
-        _check_reach(buffer, region)
-    return region.bundle(manifest, buffers)
+        _check_reach(buffer, packer.region)
+    return packer.region.bundle(manifest, buffers)
 
 
 def _check_reach(block: Block | None, region: _core.Region) -> None:
@@ -396,6 +359,9 @@ def from_buffer(buffer: _core.Buffer, framework: Framework = "numpy") -> Any:
         return build_described(buffer, buffer.layout(), framework)
     if kind == _core.KIND_BUNDLE:
         return load_manifest(*buffer.unbundle())
+    if kind == _core.KIND_CHECKPOINT and (extra := buffer.extra()) is not None:
+        if extra.kind == _core.KIND_BUNDLE and (manifest := extra.unbundle()[0]).startswith(_MAGIC):
+            return load_manifest(manifest, [buffer])
     if kind == _core.KIND_CHECKPOINT:
         return {name: build_described(buffer, at, framework) for name, at in buffer.entries()}
     if kind == _core.KIND_BYTES:

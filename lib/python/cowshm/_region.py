@@ -11,7 +11,7 @@ import operator
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Self, TypeAlias
 
 from . import _core
@@ -35,6 +35,9 @@ _STATS = (
 
 # The library's own fresh names start so too.
 JOB_PREFIX = "job-"
+
+# Each lets go of memory that this process need not keep.
+before_figures: list[Callable[[], None]] = []
 
 
 def fresh_name(prefix: str) -> str:
@@ -88,6 +91,8 @@ class Region:
 
     def trim(self) -> None:
         """Reap dead members and give warm free memory back to the system now."""
+        for call in before_figures:
+            call()
         self._open().trim()
 
     def check(self) -> None:
@@ -175,6 +180,8 @@ def default_region() -> Region:
 def stats(region: RegionLike = None) -> dict[str, int]:
     """The figures of a region, by default the job's."""
     handle = resolve(region, create=False)
+    for call in before_figures:
+        call()
     return {name: handle.stat(which) for which, name in enumerate(_STATS)}
 
 

@@ -1,9 +1,9 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
 """The public calls that make, clone, publish and look up values.
 
-A value is anything picklable, whose arrays and tensors are what is shared. share() and clone() pack
-it and unpack it at once, with different rules for what is copied (see _pack). publish() and
-lookup() do the two halves in different processes, with a name in between.
+A value is anything picklable, whose arrays and tensors are what is shared. share() packs it and
+unpacks it at once (see _pack). publish() and lookup() do the two halves in different processes,
+with a name in between.
 """
 
 import math
@@ -15,7 +15,9 @@ import numpy as np
 
 from . import _core
 from ._arrays import NDARRAY, TENSOR, Framework, build, check_framework, is_tensor, loaded_torch
-from ._pack import Block, Packer, from_buffer, prepare_block, to_buffer, unpack
+from ._checkpoint import to_named
+from ._clone import clone as clone
+from ._pack import Block, Packer, from_buffer, prepare_block
 from ._region import RegionLike, resolve
 
 T = TypeVar("T")
@@ -76,12 +78,6 @@ def zeros(
     return _allocate(shape, dtype, region, _flags(shared_writes, pinned) | _core.ZERO)
 
 
-def _repack(packer: Packer, x: T) -> T:
-    packer.keep_pinned = False
-    file = packer.pack(x)
-    return cast(T, unpack(file and file.getbuffer(), packer.blocks, packer.places))
-
-
 class _OneRegionPacker(Packer):
     """Leaves nothing in another region."""
 
@@ -100,22 +96,11 @@ def share(
     The keywords are those of empty().
     """
     packer = (Packer if region is None else _OneRegionPacker)(resolve(region))
+    packer.keep_pinned = False
     if flags := _flags(shared_writes, pinned):
         packer.flags, packer.inline_max = flags, -1
         packer.lazy = packer.keep_shared = False
-    return _repack(packer, x)
-
-
-def clone(x: T, eager: bool = False) -> T:
-    """A deep copy of `x`. Neither sees the other's later writes.
-
-    Arrays that are in a region cost nothing until written, and then page by page. `eager` copies
-    them now, which is quicker in the end if either side is about to rewrite most of them.
-    A pinned array is copied now, to an ordinary one that a forked child can use.
-    """
-    packer = Packer(resolve(None))
-    packer.lazy, packer.keep_shared, packer.copy_small_views = not eager, False, False
-    return _repack(packer, x)
+    return packer.repack(x)
 
 
 def from_dlpack(x: Any, *, region: RegionLike = None) -> Any:
@@ -138,7 +123,7 @@ def from_dlpack(x: Any, *, region: RegionLike = None) -> Any:
 
 def publish(name: str, x: object, *, region: RegionLike = None) -> None:
     """Let `name` hold a snapshot of `x`, replacing atomically what it held."""
-    to_buffer(x, resolve(region)).publish(name)
+    to_named(x, resolve(region)).publish(name)
 
 
 def lookup(
@@ -189,7 +174,7 @@ def lookup_or_create(
     If that one raises or dies, a waiter takes over. Raises TimeoutError after `timeout` seconds.
     """
     handle = resolve(region)
-    buffer = handle.lookup_or_create(name, lambda: to_buffer(create(), handle), timeout)
+    buffer = handle.lookup_or_create(name, lambda: to_named(create(), handle), timeout)
     return cast(T, from_buffer(buffer))
 
 

@@ -12,6 +12,8 @@ python_modules = \
 	lib/python/cowshm/_copy.py \
 	lib/python/cowshm/_core.pyi \
 	lib/python/cowshm/_gpu.py \
+	lib/python/cowshm/_imports.py \
+	lib/python/cowshm/_joblib.py \
 	lib/python/cowshm/_list.py \
 	lib/python/cowshm/_load.py \
 	lib/python/cowshm/_multiprocessing.py \
@@ -22,6 +24,7 @@ python_modules = \
 	lib/python/cowshm/_sync.py \
 	lib/python/cowshm/_unread.py \
 	lib/python/cowshm/_values.py \
+	lib/python/cowshm/dask.py \
 	lib/python/cowshm/py.typed \
 	lib/python/cowshm/torch/__init__.py \
 	lib/python/cowshm/torch/_broadcast.py \

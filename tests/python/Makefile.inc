@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
 EXTRA_DIST += \
 	tests/python/conftest.py \
+	tests/python/dask_hosts.py \
 	tests/python/gpu-check \
 	tests/python/processes.py \
 	tests/python/test_py_arrays.py \
@@ -8,8 +9,10 @@ EXTRA_DIST += \
 	tests/python/test_py_clone.py \
 	tests/python/test_py_copy.py \
 	tests/python/test_py_cuda.py \
+	tests/python/test_py_dask.py \
 	tests/python/test_py_gpu.py \
 	tests/python/test_py_imports.py \
+	tests/python/test_py_joblib.py \
 	tests/python/test_py_load.py \
 	tests/python/test_py_multiprocessing.py \
 	tests/python/test_py_packaging.py \
@@ -32,3 +35,7 @@ benchmarks += bench-python
 bench-python: all
 	PYTHONPATH='$(abs_builddir)/python' $(PYTHON) $(srcdir)/tests/bench/python_package.py $(ONLY)
 
+EXTRA_DIST += tests/bench/python_engines.py
+benchmarks += bench-engines
+bench-engines: all
+	PYTHONPATH='$(abs_builddir)/python' $(PYTHON) $(srcdir)/tests/bench/python_engines.py $(ONLY)

@@ -23,9 +23,10 @@ from ._copy import Comparison, Mismatch, compare, copyto, set_threads
 from ._core import VERSION as __version__
 from ._core import RegionFullError
 from ._gpu import is_pinned, pin
+from ._imports import after_import
 from ._list import SharedList
 from ._load import load
-from ._multiprocessing import install
+from ._multiprocessing import install, on_install
 from ._region import Region, default_region, stats
 from ._sync import Counts, InputState, Node, NodeState, PendingCounts, ProducerDiedError, Queue
 from ._values import (
@@ -80,8 +81,13 @@ __all__ = [
 def __getattr__(name: str) -> ModuleType:
     if name == "torch":
         return importlib.import_module("cowshm.torch")
+    if name == "dask":
+        return importlib.import_module("cowshm.dask")
     raise AttributeError(f"module 'cowshm' has no attribute {name!r}")
 
 
+on_install.append(
+    lambda: after_import("joblib.parallel", lambda: importlib.import_module("cowshm._joblib"))
+)
 if os.environ.get("COWSHM_RUN") == "1":
     install()

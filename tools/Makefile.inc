@@ -43,6 +43,7 @@ cowshm_SOURCES = \
 	tools/cowshm/regions/process.c \
 	tools/cowshm/regions/ranges.c \
 	tools/cowshm/regions/ranges.h \
+	tools/cowshm/regions/script.c \
 	tools/cowshm/regions/sharing.c \
 	tools/cowshm/regions/sharing.h \
 	tools/cowshm/regions/values.c \

@@ -13,6 +13,7 @@ static const struct column region_columns[] = {
 	{ ">MEMBERS", "members" },
 	{ ">USED", "used", CELL_SIZE },
 	{ ">LIMIT", "limit", CELL_SIZE },
+	{ "FILE", "file", CELL_IF_ANY },
 	{ 0 },
 };
 static const struct column tensor_columns[] = {
@@ -72,6 +73,7 @@ static int add_region(const char *name, void *arg)
 	set_number(row, "members", region_figure(region, COW_STAT_MEMBERS));
 	set_number(row, "used", region_figure(region, COW_STAT_USED));
 	set_number(row, "limit", region_figure(region, COW_STAT_LIMIT));
+	set_loaded_file(row, region);
 	ls->status |= inspection_of_lock(&inspection, region);
 	json_object_set_new(row, "lock", lock_json(&inspection));
 	add_warning(ls, &inspection);

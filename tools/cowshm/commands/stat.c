@@ -21,7 +21,9 @@ static const struct column object_columns[] = {
 
 static void print_figures(const json_t *report)
 {
-	say("Region %s", text_at(report, "region"));
+	const char *file = text_at(report, "file");
+
+	say("Region %s%s%s", text_at(report, "region"), *file ? ", a copy of " : "", file);
 	for (const struct figure *figure = region_figures; figure->key; figure++) {
 		long long value = number_at(report, figure->key);
 		struct text text = size_text(value);

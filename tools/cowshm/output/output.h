@@ -70,7 +70,8 @@ void table_print(struct libscols_table *table);
 enum cell {
 	CELL_PLAIN,
 	CELL_SIZE,
-	CELL_AGE, /* since a time in seconds since 1970 */
+	CELL_AGE,    /* since a time in seconds since 1970 */
+	CELL_IF_ANY, /* the column is left out unless a row has the field */
 };
 
 struct column {

@@ -88,12 +88,25 @@ static const char *cell_text(const json_t *row, const struct column *column, str
 	return room->text;
 }
 
-void print_rows(FILE *stream, const json_t *rows, const struct column *columns)
+static bool is_shown(const struct column *column, const json_t *rows)
 {
+	bool shown = column->cell != CELL_IF_ANY;
+
+	for (size_t row = 0; !shown && row < json_array_size(rows); row++)
+		shown = json_object_get(json_array_get(rows, row), column->key);
+	return shown;
+}
+
+void print_rows(FILE *stream, const json_t *rows, const struct column *all)
+{
+	struct column columns[MAX_COLUMNS + 1] = { 0 }, *next = columns;
 	const char *cells[MAX_COLUMNS + 1] = { NULL };
 	struct text room[MAX_COLUMNS];
 	struct libscols_table *table;
 
+	for (; all->key; all++)
+		if (is_shown(all, rows))
+			*next++ = *all;
 	for (size_t i = 0; columns[i].key; i++)
 		cells[i] = columns[i].heading;
 	table = table_new(cells);

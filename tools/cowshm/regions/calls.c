@@ -4,6 +4,7 @@
  * scratch region, and reading a figure.
  */
 #include <errno.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -83,4 +84,19 @@ int region_damage(cow_region *region)
 	if (region_figure(region, COW_STAT_MEMBERS) || cow_region_check(region) != -EUCLEAN)
 		return 0;
 	return -EUCLEAN;
+}
+
+/* The record is described in docs/format.md. */
+void set_loaded_file(json_t *row, cow_region *region)
+{
+	struct cow_summary summary;
+	char path[PATH_MAX] = "";
+	uint64_t stamp = 0;
+
+	if (!strncmp(cow_region_name(region), "load-", strlen("load-")) &&
+	    !cow_peek_bytes(region, "file", &stamp, 0, 0, path) &&
+	    !cow_peek(region, "file", &summary, NULL, NULL) && summary.kind == COW_KIND_BYTES &&
+	    summary.size < sizeof(path) &&
+	    !cow_peek_bytes(region, "file", &stamp, 0, summary.size, path))
+		set_text(row, "file", path);
 }

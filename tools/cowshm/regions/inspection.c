@@ -12,24 +12,31 @@
 static void describe_process(struct process *process)
 {
 	const struct cow_member *member = process->member;
-	char *command = printable(member->command);
+	char *command = printable(member->command), *script, *shown;
 	const char *remark;
 	json_t *json;
 
 	process_find(process);
+	script = process->pid ? process_script(process->pid) : NULL;
+	shown = printable(script ? basename(script) : "");
 	remark = strcmp(process->state, "running") != 0 ? process->state : NULL;
 	if (member->alive && !process->pid)
 		remark = member->pid ? "other pid namespace" : "forking";
-	process->text = formatted("%d (%s%s%s)", process->pid ? process->pid : member->pid, command,
-				  remark && *command ? ", " : "", remark ? remark : "");
+	process->text = formatted("%d (%s%s%s)%s%s", process->pid ? process->pid : member->pid,
+				  command, remark && *command ? ", " : "", remark ? remark : "",
+				  *shown ? " " : "", shown);
 	json = or_die(json_pack("{s:s, s:I, s:i, s:o, s:s}", "kind", "process", "member",
 				(json_int_t)member->id, "pid",
 				process->pid ? process->pid : member->pid, "command",
 				json_text(member->command), "state", process->state));
+	if (script)
+		set_text(json, "script", script);
 	if (process->stop)
 		set_text(json, "stopped_by", process->stop->key);
 	process->json = or_die(json_dumps(json, JSON_ENSURE_ASCII));
 	json_decref(json);
+	free(shown);
+	free(script);
 	free(command);
 }
 

@@ -70,4 +70,7 @@ struct text proc_path(int pid, const char *file);
 /* Fill in @process->pid, ->state and ->stop. */
 void process_find(struct process *process);
 
+/* script.c: what a Python process runs, as a path or "-m MODULE", to free. Else NULL. */
+char *process_script(int pid);
+
 #endif

@@ -215,6 +215,7 @@ static void set_space(json_t *report, const struct inspection *inspection)
 static void set_region(json_t *report, const struct inspection *inspection)
 {
 	set_text(report, "region", cow_region_name(inspection->region));
+	set_loaded_file(report, inspection->region);
 	json_object_set_new(report, "lock", lock_json(inspection));
 }
 

@@ -6,6 +6,7 @@ static const struct column process_columns[] = {
 	{ ">PID", "pid" },
 	{ "COMMAND", "command" },
 	{ "STATE", "state" },
+	{ "SCRIPT", "script", CELL_IF_ANY },
 	{ ">AGE", "joined", CELL_AGE },
 	{ ">BUFFERS", "buffers" },
 	{ ">HELD", "held", CELL_SIZE },
@@ -18,6 +19,7 @@ static const struct column writer_columns[] = {
 	{ ">PID", "pid" },
 	{ "COMMAND", "command" },
 	{ "STATE", "state" },
+	{ "SCRIPT", "script", CELL_IF_ANY },
 	{ ">PRIVATE", "private", CELL_SIZE },
 	{ 0 },
 };

@@ -3,7 +3,7 @@
 ACLOCAL_AMFLAGS = -I m4
 
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/include -I$(srcdir)/lib -I$(srcdir)/tests \
-	$(URCU_CFLAGS) $(JANSSON_CFLAGS)
+	$(URCU_CFLAGS) $(JANSSON_CFLAGS) $(ZLIB_CFLAGS)
 # exceptions: a clean-up around a callback also runs if that throws.
 AM_CFLAGS = -std=gnu11 -pthread -fexceptions -fvisibility=hidden $(WARN_CFLAGS) $(SANITIZE)
 AM_LDFLAGS = -pthread $(SANITIZE)
@@ -28,7 +28,7 @@ CLEANFILES = $(EXTRA_PROGRAMS)
 # Compiled twice: for the library, and with crash points and fault injection for the tests.
 core_sources =
 # Compiled once, for both.
-core_libs = $(URCU_LIBS) $(JANSSON_LIBS) -lm
+core_libs = $(URCU_LIBS) $(JANSSON_LIBS) $(ZLIB_LIBS) -lm
 # Tests of threads inside one process: `make check-threads` runs only these.
 thread_tests =
 # Targets that `make bench` runs, one after the other.

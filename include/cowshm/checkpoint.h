@@ -19,6 +19,7 @@ struct cow_entry {
 	struct cow_layout layout; /* its offset counts from the start of the checkpoint */
 };
 
+/* From and to a file, U+0000 is the two bytes C0 80 in these. */
 struct cow_metadata {
 	const char *key;
 	const char *value;

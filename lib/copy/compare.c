@@ -75,6 +75,12 @@ static void compare_singly(const struct comparison *how, struct tally *tally, co
 	}
 }
 
+/* The vector kernels know nothing of these but their bytes. */
+static bool is_rare_float(enum cow_dtype dtype)
+{
+	return dtype >= COW_FLOAT8_E4M3FNUZ && dtype <= COW_FLOAT8_E8M0FNU;
+}
+
 static void compare_batch(const struct comparison *how, struct tally *tally, const char *a,
 			  const char *b, int64_t count, int64_t place)
 {
@@ -83,7 +89,7 @@ static void compare_batch(const struct comparison *how, struct tally *tally, con
 	_Alignas(CW_LINE) double x[BATCH], y[BATCH];
 
 	/* A double cannot stand for a 64-bit integer or a complex number. */
-	if (elem >= 8 && how->dtype != COW_FLOAT64) {
+	if ((elem >= 8 && how->dtype != COW_FLOAT64) || is_rare_float(how->dtype)) {
 		compare_singly(how, tally, a, b, count, place);
 		return;
 	}
@@ -104,6 +110,10 @@ static void compare_run(void *arg, int thread, const char *a, const char *b, int
 	struct tally *tally = &how->tallies[thread];
 	int shift = __builtin_ctzll(how->layout->elem[0]);
 
+	if (is_rare_float(how->dtype) && !(how->flags & COW_NAN_EQUAL)) {
+		compare_singly(how, tally, a, b, count, place);
+		return;
+	}
 	for (int64_t done = 0, n; done < count; done += n) {
 		done += how->kernels->skip_passing(a + (done << shift), b + (done << shift),
 						   (count - done) << shift, how->dtype,
@@ -118,7 +128,8 @@ static void compare_run(void *arg, int thread, const char *a, const char *b, int
 
 static void compare(const struct cw_layout *layout, unsigned flags, struct cow_comparison *out)
 {
-	struct comparison how = { cw_tuning()->kernels, layout, out->dtype, flags };
+	enum cow_dtype dtype = cow_dtype_kind(out->dtype) == 'p' ? COW_UINT8 : out->dtype;
+	struct comparison how = { cw_tuning()->kernels, layout, dtype, flags };
 	int threads = cw_pool_threads(cw_layout_bytes(layout));
 	struct tally alone,
 		*many = threads > 1 ? aligned_alloc(CW_LINE, threads * sizeof(*many)) : NULL;
@@ -171,6 +182,9 @@ int cow_compare_strided(const void *a, const int64_t *a_strides, const void *b,
 	err = cw_layout_init(&layout, "compare", operands, shape, ndim, false);
 	if (err)
 		return err;
+	/* Bytes that are close can stand for numbers that are not. */
+	if (cow_dtype_kind(dtype) == 'p')
+		result.tolerance = 0;
 	result.count = layout.count;
 	for (int i = 0; i < ndim; i++)
 		result.shape[i] = shape[i];

@@ -50,6 +50,13 @@ CW_SCALAR union cow_value cw_value_at(const void *at, enum cow_dtype dtype)
 	case COW_FLOAT8_E5M2:
 		value.f = cw_from_float8_e5m2(u8);
 		break;
+	case COW_FLOAT8_E4M3FNUZ:
+	case COW_FLOAT8_E5M2FNUZ:
+		value.f = cw_from_float8_fnuz(u8, dtype == COW_FLOAT8_E4M3FNUZ ? 3 : 2);
+		break;
+	case COW_FLOAT8_E8M0FNU:
+		value.f = cw_from_float8_e8m0fnu(u8);
+		break;
 	case COW_FLOAT16:
 	case COW_BFLOAT16:
 		memcpy(&u16, at, 2);

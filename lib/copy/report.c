@@ -43,7 +43,7 @@ static void add_value(struct message *to, const union cow_value *value, enum cow
 		add(to, "%s", value->u ? "true" : "false");
 	} else if (dtype <= COW_INT64) {
 		add(to, "%" PRId64, value->i);
-	} else if (dtype <= COW_UINT64) {
+	} else if (dtype <= COW_UINT64 || cow_dtype_kind(dtype) == 'p') {
 		add(to, "%" PRIu64, value->u);
 	} else if (dtype == COW_COMPLEX64 || dtype == COW_COMPLEX128) {
 		add_real(to, value->c[0], dtype == COW_COMPLEX128);

@@ -58,6 +58,23 @@ CW_SCALAR float cw_from_float8_e4m3fn(uint8_t bits)
 	       256;
 }
 
+/* With @width bits of fraction. There is no infinity, and the one NaN stands for minus zero. */
+CW_SCALAR float cw_from_float8_fnuz(uint8_t bits, int width)
+{
+	int exponent = (bits & 0x7f) >> width, fraction = bits & ((1 << width) - 1);
+	int power = (exponent ? exponent : 1) - (64 >> width) - width;
+	float size = (float)(exponent ? fraction | 1 << width : fraction) *
+		     cw_float_of_bits((uint32_t)(127 + power) << 23);
+
+	return bits == 0x80 ? NAN : bits & 0x80 ? -size : size;
+}
+
+/* A float's exponent alone, with no zero. */
+CW_SCALAR float cw_from_float8_e8m0fnu(uint8_t bits)
+{
+	return bits == 0xff ? NAN : cw_float_of_bits(bits ? (uint32_t)bits << 23 : 1U << 22);
+}
+
 CW_SCALAR uint16_t cw_to_float16(float value)
 {
 	uint32_t bits = cw_bits_of_float(value), sign = bits >> 16 & 0x8000;

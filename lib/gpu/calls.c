@@ -137,9 +137,9 @@ static int compare(const struct cow_gpu_stream *stream, const struct cow_gpu_arr
 		return err;
 	job.vouched = !tensor && job.order.memory == CW_PAGE_LOCKED;
 	job.compare = (struct cw_compare_argument){
-		.dtype = a->dtype,
+		.dtype = cow_dtype_kind(a->dtype) == 'p' ? COW_UINT8 : a->dtype,
 		.flags = flags,
-		.tolerance = tolerance,
+		.tolerance = result.tolerance,
 		.surely = tolerance < 1e-30 ? 0 : (float)(fmin(tolerance, 1e30) * (1 - 0x1p-20)),
 	};
 	result.count = cw_elements_count(&job.order.elements);

@@ -19,7 +19,7 @@
 static int check_alignment(const struct cw_order *order, const char *verb)
 {
 	for (int side = 0; side < 2; side++) {
-		bool complex = order->dtype[side] >= COW_COMPLEX64;
+		bool complex = cow_dtype_kind(order->dtype[side]) == 'c';
 		int64_t alignment = order->elements.elem[side] >> complex;
 
 		if ((order->memory == CW_NO_HOST || side != order->host) &&

@@ -221,7 +221,7 @@ static PyMethodDef methods[] = {
 	{ "publish", buffer_publish, METH_VARARGS },
 	{ "watch", buffer_watch, METH_O },
 	{ "pin", buffer_pin, METH_VARARGS },
-	{ "matches_file", cw_buffer_matches_file, METH_O },
+	{ "matches_file", cw_buffer_matches_file, METH_VARARGS },
 	{ "equals", cw_buffer_equals, METH_O },
 	{ "describe", cw_buffer_describe, METH_VARARGS },
 	{ "layout", cw_buffer_layout, METH_NOARGS },

@@ -117,27 +117,28 @@ static int mind_signals(uint64_t Py_UNUSED(done), uint64_t Py_UNUSED(total), voi
 	return raised ? -ECANCELED : 0;
 }
 
-PyObject *cw_region_load(PyObject *self, PyObject *bytes)
+/* Both take a path, and perhaps the name of a dtype for floating-point tensors. */
+PyObject *cw_region_load(PyObject *self, PyObject *args)
 {
 	struct cow_file_options options = { mind_signals };
+	const char *path;
 	cow_buf *buf;
-	char *path;
 	int err;
 
-	if (PyBytes_AsStringAndSize(bytes, &path, NULL))
+	if (!PyArg_ParseTuple(args, "y|O&", &path, cw_to_dtype, &options.float_dtype))
 		return NULL;
 	WAITING(BULK_SIZE, err, cow_file_load(cw_handle_of(self), path, &options, &buf));
 	return cw_buffer_new(err, &buf);
 }
 
-PyObject *cw_buffer_matches_file(PyObject *self, PyObject *bytes)
+PyObject *cw_buffer_matches_file(PyObject *self, PyObject *args)
 {
 	struct cow_file_options options = { mind_signals };
-	char *path;
+	const char *path;
 	bool same;
 	int err;
 
-	if (PyBytes_AsStringAndSize(bytes, &path, NULL))
+	if (!PyArg_ParseTuple(args, "y|O&", &path, cw_to_dtype, &options.float_dtype))
 		return NULL;
 	UNLOCKED(err = cow_file_matches(cw_handle_of(self), path, &options, &same));
 	return err ? cw_raise(err) : PyBool_FromLong(same);

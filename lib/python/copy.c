@@ -88,7 +88,7 @@ static PyObject *value_of(union cow_value value, enum cow_dtype dtype)
 		return PyBool_FromLong(value.u != 0);
 	if (dtype <= COW_INT64)
 		return PyLong_FromLongLong(value.i);
-	if (dtype <= COW_UINT64)
+	if (dtype <= COW_UINT64 || cow_dtype_kind(dtype) == 'p')
 		return PyLong_FromUnsignedLongLong(value.u);
 	if (dtype == COW_COMPLEX64 || dtype == COW_COMPLEX128)
 		return PyComplex_FromDoubles(value.c[0], value.c[1]);

@@ -121,8 +121,8 @@ int cw_parse_range(PyObject *args, void **address, size_t *size);
 
 PyObject *cw_region_bundle(PyObject *self, PyObject *args);
 PyObject *cw_region_strings(PyObject *self, PyObject *iterable);
-PyObject *cw_region_load(PyObject *self, PyObject *path);
-PyObject *cw_buffer_matches_file(PyObject *self, PyObject *path);
+PyObject *cw_region_load(PyObject *self, PyObject *args);
+PyObject *cw_buffer_matches_file(PyObject *self, PyObject *args);
 PyObject *cw_buffer_equals(PyObject *self, PyObject *address);
 PyObject *cw_buffer_describe(PyObject *self, PyObject *args);
 PyObject *cw_buffer_layout(PyObject *self, PyObject *unused);

@@ -246,7 +246,7 @@ static PyMethodDef methods[] = {
 	{ "names", region_names, METH_NOARGS },
 	{ "bundle", cw_region_bundle, METH_VARARGS },
 	{ "strings", cw_region_strings, METH_O },
-	{ "load", cw_region_load, METH_O },
+	{ "load", cw_region_load, METH_VARARGS },
 	{ NULL },
 };
 

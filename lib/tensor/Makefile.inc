@@ -9,15 +9,21 @@ core_sources += \
 	lib/tensor/directory.c \
 	lib/tensor/file.c \
 	lib/tensor/format.h \
+	lib/tensor/gguf.h \
+	lib/tensor/gguf_header.c \
+	lib/tensor/gguf_load.c \
 	lib/tensor/input.c \
 	lib/tensor/inspect.c \
 	lib/tensor/io.h \
 	lib/tensor/job.c \
+	lib/tensor/json.c \
+	lib/tensor/json.h \
 	lib/tensor/layout.c \
-	lib/tensor/match.c \
+	lib/tensor/load.c \
 	lib/tensor/npy.c \
 	lib/tensor/npy.h \
 	lib/tensor/npy_header.c \
+	lib/tensor/npz.c \
 	lib/tensor/output.c \
 	lib/tensor/ragged.c \
 	lib/tensor/recognize.c \
@@ -25,8 +31,11 @@ core_sources += \
 	lib/tensor/safetensors_header.c \
 	lib/tensor/safetensors_load.c \
 	lib/tensor/safetensors_save.c \
+	lib/tensor/safetensors_shards.c \
 	lib/tensor/strings.c \
 	lib/tensor/tensor.c \
 	lib/tensor/tensor.h \
-	lib/tensor/view.c
+	lib/tensor/view.c \
+	lib/tensor/zip.c \
+	lib/tensor/zip.h
 dist_doc_DATA += docs/tensors.md

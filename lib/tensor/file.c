@@ -10,15 +10,45 @@
 
 #include "os/error.h"
 #include "os/memory.h"
+#include "tensor/gguf.h"
 #include "tensor/npy.h"
 #include "tensor/safetensors.h"
 
-_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "both formats are little-endian");
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the formats are little-endian");
+
+/* A save replaces the index twice, so these outlast three that overlap a load. */
+#define LOAD_ATTEMPTS 8
 
 bool cw_ends_with(const char *text, const char *ending)
 {
 	return strlen(text) >= strlen(ending) &&
 	       !strcasecmp(text + strlen(text) - strlen(ending), ending);
+}
+
+/* Five digits or more, as all who write shards give. */
+static bool take_number(const char **at, const char *before, unsigned *out)
+{
+	size_t digits;
+
+	if (strncmp(*at, before, strlen(before)) != 0)
+		return false;
+	*at += strlen(before);
+	digits = strspn(*at, "0123456789");
+	*out = strtoul(*at, NULL, 10);
+	*at += digits;
+	return digits >= 5 && digits <= 9;
+}
+
+bool cw_parse_shard_name(const char *name, struct cw_shard_name *out)
+{
+	for (int i = strlen(name); i-- > cw_folder_length(name);) {
+		out->stem_length = i;
+		out->rest = name + i;
+		if (take_number(&out->rest, "-", &out->number) &&
+		    take_number(&out->rest, "-of-", &out->count) && *out->rest == '.')
+			return true;
+	}
+	return false;
 }
 
 static int load(cow_region *region, const char *path, struct cw_job *job, cow_buf **out)
@@ -32,6 +62,10 @@ static int load(cow_region *region, const char *path, struct cw_job *job, cow_bu
 	error = cw_recognize(&input, &format);
 	if (!error && format == CW_FILE_NPY)
 		error = cw_npy_load(region, &input, job, out);
+	else if (!error && format == CW_FILE_NPZ)
+		error = cw_npz_load(region, &input, job, out);
+	else if (!error && format == CW_FILE_GGUF)
+		error = cw_gguf_load(region, path, &input, job, out);
 	else if (!error)
 		error = cw_safetensors_load(region, path, &input, format == CW_FILE_INDEX, job,
 					    out);
@@ -39,18 +73,30 @@ static int load(cow_region *region, const char *path, struct cw_job *job, cow_bu
 	return error;
 }
 
+/* One of several is no checkpoint. It lies there without an index until a first save is done. */
+static bool is_part(const char *name)
+{
+	struct cw_shard_name shard;
+
+	return cw_parse_shard_name(name, &shard) && shard.count > 1 && !cw_ends_with(name, ".json");
+}
+
 /* Put the path of the folder's one index, or else of its one safetensors file, in @out. */
 static int find_in_folder(DIR *folder, const char *path, char *out)
 {
 	static const char *const endings[] = { ".safetensors.index.json", ".safetensors" };
 	const struct dirent *entry;
+	bool parts = false;
 
 	for (size_t i = 0; i < CW_COUNT(endings); i++) {
 		int found = 0, length = 0;
 
 		for (rewinddir(folder); (entry = readdir(folder));) {
-			if (entry->d_name[0] != '.' && cw_ends_with(entry->d_name, endings[i]) &&
-			    !found++)
+			if (entry->d_name[0] == '.' || !cw_ends_with(entry->d_name, endings[i]))
+				continue;
+			if (is_part(entry->d_name))
+				parts = true;
+			else if (!found++)
 				length = snprintf(out, PATH_MAX, "%s/%s", path, entry->d_name);
 		}
 		if (found > 1)
@@ -60,7 +106,8 @@ static int find_in_folder(DIR *folder, const char *path, char *out)
 			return length < PATH_MAX ? 0 :
 						   cw_fail(ENAMETOOLONG, "the path is too long");
 	}
-	return cw_fail(EISDIR, "the folder has no safetensors file");
+	return cw_fail(EISDIR, "the folder has %s",
+		       parts ? "shards, and no index of them" : "no safetensors file");
 }
 
 static struct cw_job start_job(const struct cow_file_options *options)
@@ -72,6 +119,7 @@ static int load_path(cow_region *region, const char *path, struct cw_job *job, c
 {
 	DIR *folder = opendir(path);
 	char found[PATH_MAX];
+	enum cow_dtype dtype = job->options.float_dtype;
 	int error = 0;
 
 	if (folder) {
@@ -79,8 +127,18 @@ static int load_path(cow_region *region, const char *path, struct cw_job *job, c
 		closedir(folder);
 		path = error ? path : found;
 	}
-	if (!error)
+	if (!error && dtype && !cw_is_convertible(dtype))
+		error = cw_fail(
+			ENOTSUP,
+			"it can be converted only to float16, bfloat16, float32 or float64");
+	for (int attempt = 1; !error; attempt++) {
 		error = load(region, path, job, out);
+		job->differs &= !job->replaced;
+		if (!job->replaced || attempt == LOAD_ATTEMPTS)
+			break;
+		*job = (struct cw_job){ job->options, .expected = job->expected };
+		error = 0;
+	}
 	return error ? cw_explain(error, "load %s", path) : 0;
 }
 
@@ -151,6 +209,8 @@ static int save(const struct cw_contents *contents, const char *path, struct cw_
 	if (format == CW_FILE_NPY && contents->count != 1)
 		return cw_fail(ENOTSUP, ".npy holds one tensor, and the checkpoint has %zu",
 			       contents->count);
+	if (cw_ends_with(path, ".npz") || cw_ends_with(path, ".gguf"))
+		return cw_fail(ENOTSUP, "that format is only loaded: save as .safetensors or .npy");
 	error = cw_output_open(path, &output);
 	if (!error && format == CW_FILE_RAW)
 		error = cw_output_write_tensor(&output, data, first, job);
@@ -159,10 +219,10 @@ static int save(const struct cw_contents *contents, const char *path, struct cw_
 	else if (!error && format == CW_FILE_SAFETENSORS)
 		error = cw_safetensors_write(&output, contents, job);
 	else if (!error)
-		error = cw_safetensors_write_shards(&output, path, contents, job);
+		error = cw_safetensors_save_shards(&output, path, contents, job);
 	if (!error && format != CW_FILE_INDEX)
 		error = cw_output_finish(&output);
-	if (!error)
+	if (!error && format != CW_FILE_INDEX)
 		error = cw_output_commit(&output);
 	cw_output_close(&output);
 	return error;

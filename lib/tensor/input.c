@@ -7,12 +7,13 @@
 
 #include "os/error.h"
 #include "os/file.h"
-#include "tensor/io.h"
+#include "tensor/zip.h"
 
 int cw_input_open(const char *path, struct cw_input *out)
 {
 	int error = 0;
 
+	out->member = NULL;
 	out->fd = cw_os_open(AT_FDCWD, path, O_RDONLY);
 	if (out->fd < 0) {
 		errno = -out->fd;
@@ -29,6 +30,8 @@ int cw_input_open(const char *path, struct cw_input *out)
 
 int cw_input_read(const struct cw_input *input, uint64_t at, void *to, size_t size)
 {
+	if (input->member)
+		return cw_unzip_read(input->member, at, to, size);
 	for (size_t done = 0; done < size;) {
 		ssize_t got = TEMP_FAILURE_RETRY(
 			pread(input->fd, (char *)to + done, size - done, at + done));
@@ -43,19 +46,10 @@ int cw_input_read(const struct cw_input *input, uint64_t at, void *to, size_t si
 	return 0;
 }
 
-int cw_input_read_data(const struct cw_input *input, uint64_t at, void *to, size_t size,
-		       struct cw_job *job)
+bool cw_same_version(const struct stat *a, const struct stat *b)
 {
-	int error = 0;
-
-	for (size_t done = 0; done < size && !error; done += CW_CHUNK) {
-		size_t part = MIN(size - done, CW_CHUNK);
-
-		error = cw_input_read(input, at + done, (char *)to + done, part);
-		if (!error)
-			error = cw_job_advance(job, part);
-	}
-	return error;
+	return a->st_dev == b->st_dev && a->st_ino == b->st_ino && a->st_size == b->st_size &&
+	       a->st_mtim.tv_sec == b->st_mtim.tv_sec && a->st_mtim.tv_nsec == b->st_mtim.tv_nsec;
 }
 
 int cw_input_unchanged(const struct cw_input *input, const struct stat *status)
@@ -64,14 +58,12 @@ int cw_input_unchanged(const struct cw_input *input, const struct stat *status)
 
 	if (fstat(input->fd, &now))
 		return cw_fail_errno("cannot examine it");
-	if (now.st_dev != status->st_dev || now.st_ino != status->st_ino ||
-	    now.st_size != status->st_size || now.st_mtim.tv_sec != status->st_mtim.tv_sec ||
-	    now.st_mtim.tv_nsec != status->st_mtim.tv_nsec)
+	if (!cw_same_version(&now, status))
 		return cw_fail(EBADMSG, "it changed while it was being read");
 	return 0;
 }
 
-int cw_input_expect_size(const struct cw_input *input, uint64_t size)
+int cw_input_need_size(const struct cw_input *input, uint64_t size)
 {
 	uint64_t actual = input->status.st_size;
 
@@ -79,9 +71,5 @@ int cw_input_expect_size(const struct cw_input *input, uint64_t size)
 		return cw_fail(EBADMSG,
 			       "truncated: it has %" PRIu64 " bytes, and its header needs %" PRIu64,
 			       actual, size);
-	if (actual > size)
-		return cw_fail(EBADMSG,
-			       "%" PRIu64 " bytes follow the data that its header describes",
-			       actual - size);
 	return 0;
 }

@@ -13,6 +13,7 @@ static int tell(struct cw_job *job)
 	job->reported = job->done;
 	if (job->options.progress)
 		error = job->options.progress(job->done, job->total, job->options.arg);
+	job->stopped = error;
 	if (error)
 		return cw_fail(error < 0 ? -error : ECANCELED, "stopped before it was done");
 	return 0;

@@ -24,7 +24,7 @@ char cw_npy_kind(enum cow_dtype dtype)
 
 struct parser {
 	const char *start, *at;
-	struct cw_npy_header header;
+	struct cw_file_tensor header;
 };
 
 static int expected(const struct parser *parser, const char *what)
@@ -144,7 +144,7 @@ static int parse_field(struct parser *parser, bool *seen)
 	return cw_fail(EBADMSG, "malformed header: key '%s' is unknown or repeated", key);
 }
 
-int cw_npy_parse(const char *text, size_t size, struct cw_npy_header *out)
+int cw_npy_parse(const char *text, size_t size, struct cw_file_tensor *out)
 {
 	struct parser parser = { text, text };
 	struct cow_layout *layout = &parser.header.layout;

@@ -27,8 +27,7 @@
 /* As many as the kernel follows. */
 #define LINKS_MAX 40
 
-/* Of @path up to its last slash, with the slash. */
-static int folder_length(const char *path)
+int cw_folder_length(const char *path)
 {
 	const char *slash = strrchr(path, '/');
 
@@ -45,7 +44,7 @@ static int follow_links(const char *path, char **out)
 	for (int links = 0; *out && (size = readlink(*out, target, sizeof(target))) > 0; links++) {
 		if (links == LINKS_MAX)
 			return cw_fail(ELOOP, "it is a loop of symbolic links");
-		if (asprintf(&next, "%.*s%.*s", *target == '/' ? 0 : folder_length(*out), *out,
+		if (asprintf(&next, "%.*s%.*s", *target == '/' ? 0 : cw_folder_length(*out), *out,
 			     (int)size, target) < 0)
 			next = NULL;
 		free(*out);
@@ -61,8 +60,7 @@ static int check_writable(const char *path)
 	return 0;
 }
 
-/* Whether it is the folder that forbids a change: it is read-only or sticky, or has a mount. */
-static bool folder_forbids(int code)
+bool cw_folder_forbids(int code)
 {
 	return code == EACCES || code == EPERM || code == EROFS || code == EBUSY || code == EXDEV;
 }
@@ -83,7 +81,7 @@ static int create_in(struct cw_output *output, const char *folder, int length, m
 		return cw_fail(ENOMEM, "out of memory");
 	}
 	/* Cut after the dot, the name is that of the folder. */
-	base = output->temporary + folder_length(output->temporary);
+	base = output->temporary + cw_folder_length(output->temporary);
 	base[1] = '\0';
 	output->fd = open(output->temporary, O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
 	base[1] = 'c';
@@ -116,7 +114,7 @@ int cw_output_open(const char *path, struct cw_output *out)
 {
 	const char *scratch = secure_getenv("TMPDIR");
 	struct stat old;
-	bool exists = !stat(path, &old);
+	bool exists = !stat(path, &old), direct;
 	int error;
 
 	*out = (struct cw_output){ .fd = -1 };
@@ -125,17 +123,25 @@ int cw_output_open(const char *path, struct cw_output *out)
 		out->fd = cw_os_dup(STDOUT_FILENO);
 		return MIN(out->fd, 0);
 	}
-	/* A file without a name, reached through /proc/PID/fd, has no folder either. */
-	if (exists ? !S_ISREG(old.st_mode) || !old.st_nlink : errno != ENOENT || !*path) {
+	direct = exists ? !S_ISREG(old.st_mode) : errno != ENOENT || !*path;
+	if (!direct && (error = follow_links(path, &out->path)))
+		return error;
+	/*
+	 * A file without a name, reached through /proc/PID/fd, has no folder either. One that
+	 * another save is replacing has no links for a moment too, but its path stays.
+	 */
+	if (direct || (exists && !old.st_nlink && access(out->path, F_OK))) {
+		free(out->path);
+		out->path = NULL;
 		out->fd = open(path, O_WRONLY | O_TRUNC | O_CLOEXEC | O_NOCTTY);
 		return out->fd < 0 ? cw_fail_errno("cannot open it") : 0;
 	}
-	if ((error = follow_links(path, &out->path)) || (error = check_writable(out->path)))
+	if ((error = check_writable(out->path)))
 		return error;
-	error = create_in(out, out->path, folder_length(out->path), exists ? 0600 : 0666);
+	error = create_in(out, out->path, cw_folder_length(out->path), exists ? 0600 : 0666);
 	if (!error && exists)
 		return keep_permissions(out, &old);
-	if (!exists || !folder_forbids(-error))
+	if (!exists || !cw_folder_forbids(-error))
 		return error;
 	scratch = scratch && *scratch ? scratch : P_tmpdir;
 	return create_in(out, scratch, strlen(scratch), 0600);
@@ -248,8 +254,8 @@ static int overwrite(const struct cw_output *output)
 int cw_output_commit(struct cw_output *output)
 {
 	if (output->named && rename(output->temporary, output->path))
-		return folder_forbids(errno) ? overwrite(output) :
-					       cw_fail_errno("cannot rename it into place");
+		return cw_folder_forbids(errno) ? overwrite(output) :
+						  cw_fail_errno("cannot rename it into place");
 	output->named = false;
 	return 0;
 }

@@ -3,19 +3,19 @@
 #include <string.h>
 
 #include "os/error.h"
+#include "tensor/gguf.h"
 #include "tensor/npy.h"
 
 /* What people take for a file of tensors. */
 static const struct {
 	const char *start, *advice;
 } others[] = {
-	{ "PK\x03\x04", "a zip archive, as from torch.save or numpy.savez: unzip a .npz, "
-			"or convert a .pt to safetensors" },
 	{ "\x80", "a pickle, which could run code: convert it to safetensors" },
 	{ "version https://git-lfs", "a Git LFS pointer: fetch the real file with git lfs pull" },
 	{ "/annex/objects/", "a git-annex pointer: fetch the real file with git annex get" },
 	{ "<", "an HTML or XML page, as from a failed download: fetch the raw file again" },
-	{ "GGUF", "a GGUF file: convert it to safetensors" },
+	{ "lmgg", "a GGML file, from before GGUF: convert it" },
+	{ "tjgg", "a GGML file, from before GGUF: convert it" },
 	{ "\x89HDF", "an HDF5 file: convert it to safetensors" },
 	{ "\x1f\x8b", "compressed with gzip: unpack it first" },
 	{ "\xff\xfe", "UTF-16 text: save an index as UTF-8" },
@@ -44,9 +44,13 @@ int cw_recognize(const struct cw_input *input, enum cw_file_format *out)
 	/* A header's length can look like anything, but only it has four zero bytes on top. */
 	if (starts_with(start, CW_NPY_MAGIC))
 		*out = CW_FILE_NPY;
+	else if (starts_with(start, CW_GGUF_MAGIC))
+		*out = CW_FILE_GGUF;
 	else if (size >= sizeof(length) && length <= UINT32_MAX &&
 		 (size == sizeof(length) || (start[8] && strchr("{ \t\r\n", start[8]))))
 		*out = CW_FILE_SAFETENSORS;
+	else if (starts_with(start, "PK\3\4") || starts_with(start, "PK\5\6"))
+		*out = CW_FILE_NPZ;
 	else if (*text == '{')
 		*out = CW_FILE_INDEX;
 	else
@@ -57,6 +61,7 @@ int cw_recognize(const struct cw_input *input, enum cw_file_format *out)
 		if (starts_with(start, others[i].start) || starts_with(text, others[i].start))
 			return cw_fail(EBADMSG, "it is %s", others[i].advice);
 	}
-	return cw_fail(EBADMSG, "it is %sno .npy file, safetensors file or JSON index of shards",
+	return cw_fail(EBADMSG,
+		       "it is %sno .npy file, .npz, safetensors, GGUF or JSON index of shards",
 		       size < sizeof(length) ? "truncated, or " : "");
 }

@@ -3,20 +3,18 @@
 #ifndef CW_TENSOR_SAFETENSORS_H
 #define CW_TENSOR_SAFETENSORS_H
 
-#include <jansson.h>
+#include "tensor/json.h"
 
-#include "tensor/io.h"
-
-/* The format's own limit. An index gets the same. */
-#define CW_SAFETENSORS_HEADER_MAX 100000000
 #define CW_SAFETENSORS_METADATA "__metadata__"
 
-/* The format's name for @dtype, or NULL. */
-const char *cw_safetensors_dtype(enum cow_dtype dtype);
+/* The format's name for a dtype, and how many numbers of a packed one take how many bytes. */
+struct cw_safetensors_type {
+	const char *name;
+	int numbers, bytes;
+};
 
-/* Parse @size bytes at @at as a JSON object, refusing repeated keys. Errors call it @what. */
-int cw_read_json(const struct cw_input *input, uint64_t at, uint64_t size, const char *what,
-		 json_t **out);
+/* NULL if the format has none. */
+const struct cw_safetensors_type *cw_safetensors_type(enum cow_dtype dtype);
 
 /* A checked header. */
 struct cw_safetensors {
@@ -43,8 +41,8 @@ struct cw_contents {
 int cw_safetensors_write(struct cw_output *output, const struct cw_contents *contents,
 			 struct cw_job *job);
 
-/* Put the shards in place beside @path, once all of them and the index in @output are finished. */
-int cw_safetensors_write_shards(struct cw_output *output, const char *path,
-				const struct cw_contents *contents, struct cw_job *job);
+/* Write the shards beside @path, and the index to @output, and commit them all as one. */
+int cw_safetensors_save_shards(struct cw_output *output, const char *path,
+			       const struct cw_contents *contents, struct cw_job *job);
 
 #endif

@@ -8,51 +8,34 @@
 #include "os/memory.h"
 #include "tensor/safetensors.h"
 
-static const char *const dtypes[] = {
-	[COW_BOOL] = "BOOL",	       [COW_INT8] = "I8",
-	[COW_INT16] = "I16",	       [COW_INT32] = "I32",
-	[COW_INT64] = "I64",	       [COW_UINT8] = "U8",
-	[COW_UINT16] = "U16",	       [COW_UINT32] = "U32",
-	[COW_UINT64] = "U64",	       [COW_FLOAT16] = "F16",
-	[COW_BFLOAT16] = "BF16",       [COW_FLOAT32] = "F32",
-	[COW_FLOAT64] = "F64",	       [COW_FLOAT8_E4M3FN] = "F8_E4M3",
-	[COW_FLOAT8_E5M2] = "F8_E5M2", [COW_COMPLEX64] = "C64",
+static const struct cw_safetensors_type types[] = {
+	[COW_BOOL] = { "BOOL" },
+	[COW_INT8] = { "I8" },
+	[COW_INT16] = { "I16" },
+	[COW_INT32] = { "I32" },
+	[COW_INT64] = { "I64" },
+	[COW_UINT8] = { "U8" },
+	[COW_UINT16] = { "U16" },
+	[COW_UINT32] = { "U32" },
+	[COW_UINT64] = { "U64" },
+	[COW_FLOAT16] = { "F16" },
+	[COW_BFLOAT16] = { "BF16" },
+	[COW_FLOAT32] = { "F32" },
+	[COW_FLOAT64] = { "F64" },
+	[COW_FLOAT8_E4M3FN] = { "F8_E4M3" },
+	[COW_FLOAT8_E5M2] = { "F8_E5M2" },
+	[COW_COMPLEX64] = { "C64" },
+	[COW_FLOAT8_E4M3FNUZ] = { "F8_E4M3FNUZ" },
+	[COW_FLOAT8_E5M2FNUZ] = { "F8_E5M2FNUZ" },
+	[COW_FLOAT8_E8M0FNU] = { "F8_E8M0" },
+	[COW_FLOAT4_E2M1FN_X2] = { "F4", 2, 1 },
+	[COW_FLOAT6_E2M3FN_X4] = { "F6_E2M3", 4, 3 },
+	[COW_FLOAT6_E3M2FN_X4] = { "F6_E3M2", 4, 3 },
 };
 
-const char *cw_safetensors_dtype(enum cow_dtype dtype)
+const struct cw_safetensors_type *cw_safetensors_type(enum cow_dtype dtype)
 {
-	return (size_t)dtype < CW_COUNT(dtypes) ? dtypes[dtype] : NULL;
-}
-
-int cw_read_json(const struct cw_input *input, uint64_t at, uint64_t size, const char *what,
-		 json_t **out)
-{
-	json_error_t cause;
-	json_t *json;
-	char *text;
-	int error;
-
-	if (size > CW_SAFETENSORS_HEADER_MAX)
-		return cw_fail(EBADMSG, "%s has %" PRIu64 " bytes, over the limit of 100 MB", what,
-			       size);
-	text = cw_os_calloc(1, size);
-	error = text ? cw_input_read(input, at, text, size) : -ENOMEM;
-	json = error ? NULL : json_loadb(text, size, JSON_REJECT_DUPLICATES, &cause);
-	free(text);
-	if (error)
-		return error;
-	if (!json)
-		return cw_fail(EBADMSG, "%s is %sbad JSON at line %d, column %d: %s", what,
-			       json_error_code(&cause) == json_error_premature_end_of_input ?
-				       "truncated: " :
-				       "",
-			       cause.line, cause.column, cause.text);
-	if (!json_is_object(json)) {
-		json_decref(json);
-		return cw_fail(EBADMSG, "%s is not a JSON object", what);
-	}
-	*out = json;
-	return 0;
+	return (size_t)dtype < CW_COUNT(types) && types[dtype].name ? &types[dtype] : NULL;
 }
 
 static int parse_shape(const json_t *shape, struct cow_layout *layout)
@@ -82,13 +65,16 @@ static int parse_tensor(json_t *json, uint64_t data_at, struct cow_layout *layou
 			   "data_offsets", &begin, &end))
 		return cw_fail(EBADMSG, "it needs a dtype, a shape and two data_offsets: %s",
 			       cause.text);
-	for (size_t i = 0; i < CW_COUNT(dtypes); i++) {
-		if (dtypes[i] && !strcmp(dtype, dtypes[i]))
+	for (size_t i = 0; i < CW_COUNT(types); i++) {
+		if (types[i].name && !strcmp(dtype, types[i].name))
 			layout->dtype = i;
 	}
 	if (!layout->dtype)
 		return cw_fail(ENOTSUP, "dtype \"%s\" is none that a tensor can have", dtype);
 	error = parse_shape(shape, layout);
+	if (!error && types[layout->dtype].numbers)
+		error = cw_count_packed_bytes(layout, types[layout->dtype].numbers,
+					      types[layout->dtype].bytes);
 	if (error)
 		return error;
 	if (begin < 0 || end < begin || (uint64_t)(end - begin) != cw_layout_bytes(layout))
@@ -115,17 +101,6 @@ static int check_metadata(json_t *metadata)
 	return 0;
 }
 
-/* Empty tensors come before the one that starts where they are. */
-static int by_place(const void *left, const void *right)
-{
-	const struct cow_entry *a = left, *b = right;
-	int order = (a->layout.offset > b->layout.offset) - (a->layout.offset < b->layout.offset);
-
-	if (!order)
-		order = !!cow_layout_count(&a->layout) - !!cow_layout_count(&b->layout);
-	return order ? order : strcmp(a->name, b->name);
-}
-
 static int check_coverage(const struct cw_input *input, const struct cw_safetensors *file,
 			  uint64_t end)
 {
@@ -141,7 +116,11 @@ static int check_coverage(const struct cw_input *input, const struct cw_safetens
 				       entry->layout.offset - end, entry->name);
 		end += cw_layout_bytes(&entry->layout);
 	}
-	return cw_input_expect_size(input, end);
+	if ((uint64_t)input->status.st_size > end)
+		return cw_fail(EBADMSG,
+			       "%" PRIu64 " bytes follow the data that its header describes",
+			       input->status.st_size - end);
+	return cw_input_need_size(input, end);
 }
 
 int cw_safetensors_parse(const struct cw_input *input, struct cw_safetensors *out)
@@ -153,7 +132,7 @@ int cw_safetensors_parse(const struct cw_input *input, struct cw_safetensors *ou
 
 	*out = (struct cw_safetensors){ 0 };
 	if (!error)
-		error = cw_read_json(input, sizeof(length), length, "its header", &out->header);
+		error = cw_json_read(input, sizeof(length), length, "its header", &out->header);
 	if (error)
 		return error;
 	data_at = sizeof(length) + length;
@@ -168,11 +147,13 @@ int cw_safetensors_parse(const struct cw_input *input, struct cw_safetensors *ou
 			continue;
 		}
 		out->entries[out->count].name = name;
-		error = parse_tensor(value, data_at, &out->entries[out->count++].layout);
+		error = cw_check_name(name, strlen(name));
+		if (!error)
+			error = parse_tensor(value, data_at, &out->entries[out->count++].layout);
 		if (error)
 			return cw_explain(error, "tensor \"%s\"", name);
 	}
-	qsort(out->entries, out->count, sizeof(*out->entries), by_place);
+	qsort(out->entries, out->count, sizeof(*out->entries), cw_by_place);
 	return check_coverage(input, out, data_at);
 }
 

@@ -42,8 +42,7 @@ static int in_shard(const struct shard *shard, int error)
 static int open_shard(const struct loading *loading, const struct shard *shard,
 		      struct cw_input *out)
 {
-	const char *slash = strrchr(loading->path, '/');
-	int folder = slash ? slash + 1 - loading->path : 0;
+	int folder = cw_folder_length(loading->path);
 	char path[PATH_MAX];
 
 	if (!shard->name) {
@@ -73,7 +72,7 @@ static int add_metadata(struct loading *loading, json_t *metadata)
 	json_object_foreach(metadata, key, value)
 	{
 		if (json_is_string(value) && !json_object_get(loading->metadata, key) &&
-		    json_object_set(loading->metadata, key, value))
+		    json_object_set_nocheck(loading->metadata, key, value))
 			return cw_fail(ENOMEM, "out of memory");
 	}
 	return 0;
@@ -95,12 +94,16 @@ static int check_listed(const struct loading *loading, const struct shard *shard
 /* A shard can be any of the things that a file on its own is mistaken for. */
 static int parse_shard(const struct cw_input *input, struct shard *shard)
 {
+	static const char *const others[] = { [CW_FILE_NPY] = "a .npy file",
+					      [CW_FILE_NPZ] = "a zip archive",
+					      [CW_FILE_GGUF] = "a GGUF file",
+					      [CW_FILE_INDEX] = "JSON" };
 	enum cw_file_format format;
 	int error = cw_recognize(input, &format);
 
 	if (!error && format != CW_FILE_SAFETENSORS)
 		return cw_fail(EBADMSG, "it is %s, and a shard has to be a safetensors file",
-			       format == CW_FILE_NPY ? "a .npy file" : "JSON");
+			       others[format]);
 	return error ? error : cw_safetensors_parse(input, &shard->file);
 }
 
@@ -160,7 +163,7 @@ static int add_index(struct loading *loading)
 
 	skip = strcmp(start, UTF8_MARK) ? 0 : strlen(UTF8_MARK);
 	if (!error)
-		error = cw_read_json(input, skip, input->status.st_size - skip, "the index",
+		error = cw_json_read(input, skip, input->status.st_size - skip, "the index",
 				     &loading->index);
 	if (error)
 		return error;
@@ -185,7 +188,7 @@ static int allocate(cow_region *region, const struct loading *loading, cow_buf *
 	struct cw_array pairs = { 0 };
 	const char *key;
 	json_t *value;
-	int error = cw_job_begin(loading->job, entries, count);
+	int error = 0;
 
 	json_object_foreach(loading->metadata, key, value)
 	{
@@ -193,36 +196,12 @@ static int allocate(cow_region *region, const struct loading *loading, cow_buf *
 
 		error = error ? error : cw_array_append(&pairs, &pair, sizeof(pair));
 	}
-	if (!error && loading->job->expected)
-		error = cw_match_directory(loading->job, entries, count, pairs.data,
-					   pairs.size / sizeof(struct cow_metadata));
-	else if (!error)
-		error = cow_checkpoint_alloc(region, entries, count, pairs.data,
-					     pairs.size / sizeof(struct cow_metadata),
-					     loading->job->options.alloc_flags, out);
+	if (!error)
+		error = cw_load_begin_checkpoint(region, entries, count, pairs.data,
+						 pairs.size / sizeof(struct cow_metadata),
+						 loading->job, out);
 	free(pairs.data);
 	return error;
-}
-
-/* Read the tensor at @at to its place in @checkpoint, or compare it with the one expected. */
-static int read_tensor(const struct cw_input *input, uint64_t at, cow_buf *checkpoint, size_t index,
-		       struct cw_job *job)
-{
-	struct cow_entry placed;
-	void *data;
-	int error =
-		cow_checkpoint_entry(job->expected ? job->expected : checkpoint, index, &placed);
-
-	if (error)
-		return error;
-	if (job->expected)
-		return cw_match_data(input, at,
-				     (const char *)cow_data(job->expected) + placed.layout.offset,
-				     cw_layout_bytes(&placed.layout), job);
-	error = cow_mutable_data(checkpoint, &data);
-	return error ? error :
-		       cw_input_read_data(input, at, (char *)data + placed.layout.offset,
-					  cw_layout_bytes(&placed.layout), job);
 }
 
 /* The shard's tensors are those of @checkpoint from @first on. */
@@ -235,12 +214,20 @@ static int read_shard(const struct loading *loading, const struct shard *shard, 
 	if (error)
 		return error;
 	for (size_t i = 0; i < shard->file.count && !error; i++)
-		error = read_tensor(&input, shard->file.entries[i].layout.offset, checkpoint,
-				    first + i, loading->job);
+		error = cw_load_fill(checkpoint, first + i, &input,
+				     &(struct cw_file_tensor){ shard->file.entries[i].layout },
+				     loading->job);
 	if (!error)
 		error = cw_input_unchanged(&input, &shard->status);
 	close_shard(shard, &input);
 	return error;
+}
+
+static bool is_replaced(const char *path, const struct cw_input *index)
+{
+	struct stat now;
+
+	return stat(path, &now) || !cw_same_version(&now, &index->status);
 }
 
 int cw_safetensors_load(cow_region *region, const char *path, const struct cw_input *input,
@@ -261,6 +248,11 @@ int cw_safetensors_load(cow_region *region, const char *path, const struct cw_in
 			error = in_shard(&shards[i], read_shard(&loading, &shards[i], buf, first));
 		first += shards[i].file.count;
 		cw_safetensors_free(&shards[i].file);
+	}
+	/* A save replaces the index before any shard, so they were its own if it is still there. */
+	if (is_index && !job->stopped && is_replaced(path, input)) {
+		job->replaced = true;
+		error = cw_fail(EBADMSG, "it changed while it was being read");
 	}
 	free(shards);
 	free(loading.entries.data);

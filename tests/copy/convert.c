@@ -93,11 +93,13 @@ Test(dtype, names_lead_back_to_their_types)
 {
 	enum cow_dtype found;
 
-	for (enum cow_dtype dtype = COW_BOOL; dtype <= COW_COMPLEX128; dtype++) {
+	for (enum cow_dtype dtype = COW_BOOL; dtype <= COW_Q1_0; dtype++) {
+		if (dtype > COW_FLOAT8_E8M0FNU && cow_dtype_kind(dtype) != 'p')
+			continue;
 		cr_assert_eq(cow_dtype_from_name(cow_dtype_name(dtype), &found), 0);
 		cr_assert_eq(found, dtype);
 	}
 	cr_assert_eq(cow_dtype_from_name("float", &found), -EINVAL);
 	cr_assert_null(cow_dtype_name(0));
-	cr_assert_eq(cow_dtype_size(COW_COMPLEX128 + 1), 0);
+	cr_assert_eq(cow_dtype_size(COW_FLOAT8_E8M0FNU + 1), 0);
 }

@@ -13,6 +13,7 @@ import torch
 
 FLOATS = [np.float16, ml_dtypes.bfloat16, np.float32, np.float64]
 NARROW = [np.float16, ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2]
+NARROW += [ml_dtypes.float8_e4m3fnuz, ml_dtypes.float8_e5m2fnuz, ml_dtypes.float8_e8m0fnu]
 INTEGERS = [np.dtype(f"{kind}{size}").type for kind in "iu" for size in (1, 2, 4, 8)]
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

@@ -15,7 +15,7 @@ tests_fuzz_replay_LDADD = $(test_libs)
 # `make fuzz` runs each target for FUZZ_SECONDS, and keeps what it learns in tests/fuzz/corpus.
 FUZZ_CC = clang
 FUZZ_SECONDS = 600
-FUZZ_TARGETS = ticket region npy safetensors
+FUZZ_TARGETS = ticket region npy npz gguf safetensors
 
 EXTRA_PROGRAMS += tests/fuzz/fuzzer
 tests_fuzz_fuzzer_SOURCES = tests/fuzz/libfuzzer.c tests/support/support.c $(fuzz_sources) \

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /*
- * Files of tensors. Whatever loads must come back the same from a save and a second load, and
- * whatever does not must be refused by name, with nothing left in the region.
+ * Files of tensors. Whatever loads must match its file, and come back the same from a save and a
+ * second load, and whatever does not must be refused by name, with nothing left in the region.
  *
  * An input is a byte of options and up to three files, between form feeds: the one to load, and the
  * shards "a" and "b". A fuzzer seldom keeps a length right while it edits a header, so with
@@ -20,6 +20,7 @@ enum options {
 	INDEXED = 1 << 1, /* the first file is never framed, and the others exist */
 	SAVE_SHARDS = 1 << 2,
 	VERSION_2 = 1 << 3, /* of .npy */
+	CONVERT = 1 << 4,
 };
 
 static void write_input(const char *name, const uint8_t *data, size_t size, bool npy,
@@ -85,13 +86,18 @@ static void expect_same_checkpoint(cow_buf *a, cow_buf *b)
 	}
 }
 
-static void round_trip(cow_region *region, cow_buf *buf, unsigned options)
+static void round_trip(cow_region *region, cow_buf *buf, unsigned options, bool foreign)
 {
 	bool sharded = options & SAVE_SHARDS && cow_checkpoint_count(buf);
 	struct t_path path = t_scratch(sharded ? "saved.json" : "saved");
 	cow_buf *again;
+	int error;
 
-	OK(cow_file_save(buf, path.text, &(struct cow_file_options){ .shard_size = 8 }));
+	error = cow_file_save(buf, path.text, &(struct cow_file_options){ .shard_size = 8 });
+	/* Some types, names and bytes can be loaded and not saved. */
+	if (error == -ENOTSUP && (foreign || options & CONVERT))
+		return;
+	OK(error);
 	OK(cow_file_load(region, path.text, NULL, &again));
 	if (cow_kind_of(buf) == COW_KIND_TENSOR)
 		expect_same_tensor(buf, again);
@@ -100,16 +106,20 @@ static void round_trip(cow_region *region, cow_buf *buf, unsigned options)
 	cow_release(again);
 }
 
-static int run(const uint8_t *data, size_t size, bool npy)
+/* @allowed are the options that count. */
+static int run(const uint8_t *data, size_t size, bool npy, unsigned allowed)
 {
 	static const char *const names[] = { "input", "a", "b" };
 	static cow_region *region;
 	const uint8_t *end = data + size;
-	unsigned options = size ? *data++ : 0;
+	unsigned options = size ? *data++ & allowed : 0;
+	const uint8_t *first = data;
 	bool indexed = !npy && options & INDEXED;
 	struct t_path path = t_scratch(names[0]);
+	struct cow_file_options how = { .float_dtype = options & CONVERT ? COW_BFLOAT16 : 0 };
 	cow_buf *buf = NULL;
 	int verdict;
+	bool same;
 
 	if (!region)
 		region = t_region(16 * MIB);
@@ -120,14 +130,17 @@ static int run(const uint8_t *data, size_t size, bool npy)
 			    indexed && !i ? 0 : options);
 		data = cut ? cut + 1 : end;
 	}
-	verdict = cow_file_load(region, path.text, NULL, &buf);
+	verdict = cow_file_load(region, path.text, &how, &buf);
 	if (verdict) {
 		CHECK(!buf && t_error_says(path.text));
-		/* The last three are of shards that cannot be opened. */
-		CHECK(verdict == -EBADMSG || verdict == -ENOTSUP || verdict == -ENOENT ||
-		      verdict == -ENOTDIR || verdict == -ENAMETOOLONG);
+		/* Deflate can fill the region. The last three are from opening shards. */
+		CHECK(verdict == -EBADMSG || verdict == -ENOTSUP || verdict == -ENOSPC ||
+		      verdict == -ENOENT || verdict == -ENOTDIR || verdict == -ENAMETOOLONG);
 	} else {
-		round_trip(region, buf, options);
+		OK(cow_file_matches(buf, path.text, &how, &same));
+		CHECK(same);
+		round_trip(region, buf, options,
+			   size > 2 && (!memcmp(first, "PK", 2) || !memcmp(first, "GG", 2)));
 		cow_release(buf);
 	}
 	EQUAL(t_stat(region, COW_STAT_BUFFERS), 0);
@@ -136,12 +149,17 @@ static int run(const uint8_t *data, size_t size, bool npy)
 
 static int run_npy(const uint8_t *data, size_t size)
 {
-	return run(data, size, true);
+	return run(data, size, true, ~0U);
+}
+
+static int run_bare(const uint8_t *data, size_t size)
+{
+	return run(data, size, true, SAVE_SHARDS | CONVERT);
 }
 
 static int run_safetensors(const uint8_t *data, size_t size)
 {
-	return run(data, size, false);
+	return run(data, size, false, ~0U);
 }
 
 /* @text starts with the options. */
@@ -173,7 +191,53 @@ static void npy_seeds(fuzz_sink *sink)
 	SEED("\1" NPY("[('a', '<f4')]", "False", "(1,)") "abcd", -ENOTSUP);
 	SEED("\1" NPY("'|O'", "False", "(1,)"), -ENOTSUP);
 	SEED("\0\x93NUMPY\3\0\x31\0\0\0{'descr':'i1','fortran_order':False,'shape':(1,)}a", 0);
+	SEED("\1" NPY("'<u1'", "False", "(1,)") "and more", 0);
+}
+
+/* One stored array; a folder and a deflated array, with all fields of 64 bits; nothing. */
+static void npz_seeds(fuzz_sink *sink)
+{
+	SEED("\0PK\3\4\24\0\0\0\0\0\0\0!\0\330\221 \7D\0\0\0D\0\0\0\5\0\0\0a.npy\223NUMPY\1\0002\0"
+	     "{'descr':'>f2','fortran_order':True,'shape':(2,2)}abcdefghPK\1\2\24\3\24\0\0\0\0\0"
+	     "\0\0!\0\330\221 \7D\0\0\0D\0\0\0\5\0\0\0\0\0\0\0\0\0\0\0\200\1\0\0\0\0a.npyPK\5\6"
+	     "\0\0\0\0\1\0\1\0003\0\0\0g\0\0\0\0\0",
+	     0);
+	SEED("\0PK\3\4-\0\0\0\10\0\0\0!\0\0\0\0\0\377\377\377\377\377\377\377\377\2\0\24\0d/\1\0\20"
+	     "\0\0\0\0\0\0\0\0\0\2\0\0\0\0\0\0\0\3\0PK\3\4-\0\0\0\10\0\0\0!\0\333\21M}\377\377\377"
+	     "\377\377\377\377\377\1\0\24\0b\1\0\20\0d\0\0\0\0\0\0\0@\0\0\0\0\0\0\0\233\354\27\352"
+	     "\33\20\311\310`\304P\255\236\222Z\234\134\244n\245n\223f\242\256\243\236\226_TR\224"
+	     "\230\27\237_\224\222\12\24uK\314)N\325Q/\316H,HU\267\322\260\324\321\254e \22\0\0"
+	     "PK\1\2-\3-\0\0\0\10\0\0\0!\0\0\0\0\0\377\377\377\377\377\377\377\377\2\0\24\0\0\0"
+	     "\0\0\0\0\0\0\200\1\0\0\0\0d/\1\0\20\0\0\0\0\0\0\0\0\0\2\0\0\0\0\0\0\0PK\1\2-\3-\0"
+	     "\0\0\10\0\0\0!\0\333\21M}\377\377\377\377\377\377\377\377\1\0\34\0\0\0\0\0\0\0\0\0"
+	     "\200\1\377\377\377\377b\1\0\30\0d\0\0\0\0\0\0\0@\0\0\0\0\0\0\0006\0\0\0\0\0\0\0PK"
+	     "\6\6,\0\0\0\0\0\0\0-\0-\0\0\0\0\0\0\0\0\0\2\0\0\0\0\0\0\0\2\0\0\0\0\0\0\0\217\0\0"
+	     "\0\0\0\0\0\251\0\0\0\0\0\0\0PK\6\7\0\0\0\0008\1\0\0\0\0\0\0\1\0\0\0PK\5\6\0\0\0\0"
+	     "\2\0\2\0\217\0\0\0\251\0\0\0\0\0",
+	     0);
+	SEED("\0PK\5\6\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0", 0);
 	SEED("\0PK\3\4", -EBADMSG);
+}
+
+#define U32(byte) byte "\0\0\0"
+#define U64(byte) byte "\0\0\0\0\0\0\0"
+#define GGUF(tensors, pairs) "\0GGUF" U32("\3") U64(tensors) U64(pairs)
+#define ALIGNED_TO_1 U64("\21") "general.alignment" U32("\4") U32("\1")
+#define VECTOR(name, extent, type, at) U64("\1") name U32("\1") U64(extent) U32(type) U64(at)
+
+static void gguf_seeds(fuzz_sink *sink)
+{
+	SEED(GGUF("\0", "\0"), 0);
+	SEED(GGUF("\2", "\1") ALIGNED_TO_1 VECTOR("a", "\2", "\0", "\0")
+		     VECTOR("b", "\40", "\2", "\10") "aaaabbbbssqqqqqqqqqqqqqqqq",
+	     0);
+	SEED(GGUF("\0", "\2") U64("\1") "k" U32("\11") U32("\11") U64("\1") U32("\10") U64("\1")
+		     U64("\3") "\"\0\n" U64("\1") "f" U32("\6") "abcd",
+	     0);
+	SEED("\0GGUF\0\0\0\3" U64("\0") U64("\0"), 0);
+	SEED(GGUF("\0", "\1") U64("\13") "split.count" U32("\0") "\2", -EBADMSG);
+	SEED(GGUF("\1", "\0") VECTOR("a", "\2", "\4", "\0"), -ENOTSUP);
+	SEED(GGUF("\1", "\0") VECTOR("a", "\2", "\0", "\0"), -EBADMSG);
 }
 
 static void safetensors_seeds(fuzz_sink *sink)
@@ -184,7 +248,11 @@ static void safetensors_seeds(fuzz_sink *sink)
 	SEED("\1{" TENSOR("a", "U8", "2", "0,2") "," TENSOR("b", "U8", "2", "1,3") "}\0abc",
 	     -EBADMSG);
 	SEED("\1{" TENSOR("a", "I8", "9223372036854775807", "0,9223372036854775807") "}", -EBADMSG);
-	SEED("\1{" TENSOR("a", "F8_E8M0", "1", "0,1") "}\0a", -ENOTSUP);
+	SEED("\1{" TENSOR("a", "F3", "1", "0,1") "}\0a", -ENOTSUP);
+	SEED("\5{" TENSOR(
+		     "a\\u0001", "F6_E2M3", "1,4",
+		     "0,3") ",\"__metadata__\":{\"\\u0000\":\"\\\\u0000\\u00010\\u0000\"}}\0abc",
+	     0);
 	SEED("\0\2\0\0\0\0\0\0\0{}", 0);
 	SEED("\3{\"metadata\":{\"total_size\":10,\"k\":\"v\"},"
 	     "\"weight_map\":{\"x\":\"a\",\"y\":\"b\"}}" SHARDS,
@@ -196,4 +264,6 @@ static void safetensors_seeds(fuzz_sink *sink)
 }
 
 const struct fuzz_target fuzz_npy = { "npy", run_npy, npy_seeds };
+const struct fuzz_target fuzz_npz = { "npz", run_bare, npz_seeds };
+const struct fuzz_target fuzz_gguf = { "gguf", run_bare, gguf_seeds };
 const struct fuzz_target fuzz_safetensors = { "safetensors", run_safetensors, safetensors_seeds };

@@ -16,6 +16,7 @@ struct fuzz_target {
 	void (*seeds)(fuzz_sink *sink);
 };
 
-extern const struct fuzz_target fuzz_ticket, fuzz_region, fuzz_npy, fuzz_safetensors;
+extern const struct fuzz_target fuzz_ticket, fuzz_region, fuzz_npy, fuzz_npz, fuzz_gguf,
+	fuzz_safetensors;
 
 #endif

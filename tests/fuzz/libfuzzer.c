@@ -27,7 +27,7 @@ static void keep_seed(const void *data, size_t size, int expected)
 int LLVMFuzzerInitialize(int *argc, char ***argv)
 {
 	const struct fuzz_target *all[] = { &fuzz_ticket, &fuzz_region, &fuzz_npy,
-					    &fuzz_safetensors };
+					    &fuzz_npz,	  &fuzz_gguf,	&fuzz_safetensors };
 	const char *name = getenv("FUZZ_TARGET");
 
 	(void)argc;
@@ -35,7 +35,8 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
 		if (!strcmp(name, all[i]->name))
 			target = all[i];
 	if (!target) {
-		fprintf(stderr, "%s: set FUZZ_TARGET to ticket, region, npy or safetensors\n",
+		fprintf(stderr,
+			"%s: set FUZZ_TARGET to ticket, region, npy, npz, gguf or safetensors\n",
 			**argv);
 		exit(2);
 	}

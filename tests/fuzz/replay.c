@@ -52,6 +52,16 @@ Test(replay, npy_file_is_refused_or_survives_a_round_trip)
 	replay_all(&fuzz_npy, 200);
 }
 
+Test(replay, npz_file_is_refused_or_matches_what_it_loads_as)
+{
+	replay_all(&fuzz_npz, 200);
+}
+
+Test(replay, gguf_file_is_refused_or_matches_what_it_loads_as)
+{
+	replay_all(&fuzz_gguf, 200);
+}
+
 Test(replay, safetensors_file_is_refused_or_survives_a_round_trip)
 {
 	replay_all(&fuzz_safetensors, 200);

@@ -4,14 +4,19 @@
 import json
 import os
 import random
+import re
 import subprocess
+import sys
+from unittest import mock
 
 import ml_dtypes
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 from processes import MIB, finish, start_python
 from safetensors.numpy import save_file
+from torch.utils._pytree import tree_map
 
 import cowshm
 
@@ -240,3 +245,162 @@ def test_the_tool_and_python_read_each_others_names(tmp_path, region):
     save_file({"x": array}, tmp_path / "in.safetensors")
     tool("put", region.name, tmp_path / "in.safetensors", "--name", "theirs")
     assert np.array_equal(cowshm.lookup("theirs", region=region)["x"], array)
+
+
+def mixed_arrays():
+    values = np.random.default_rng(0).normal(size=(300, 70))
+    kinds = ["f2", ml_dtypes.bfloat16, "f4", "f8", "i8", "?"]
+    return {np.dtype(kind).name: values.astype(kind) for kind in kinds}
+
+
+def write_gguf(path, arrays):
+    gguf = pytest.importorskip("gguf")
+    writer = gguf.GGUFWriter(path, "test")
+    for name, array in arrays.items():
+        packed = {"bfloat16": "BF16", "uint8": "Q8_0"}.get(array.dtype.name)
+        writer.add_tensor(name, array, raw_dtype=packed and gguf.GGMLQuantizationType[packed])
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+WRITERS = {
+    "safetensors": (lambda path, arrays: save_file(arrays, path), None),
+    "npz": (lambda path, arrays: np.savez(path, **arrays), "bfloat16"),
+    "deflated.npz": (lambda path, arrays: np.savez_compressed(path, **arrays), "bfloat16"),
+    "gguf": (write_gguf, "bool"),
+}
+
+
+@pytest.mark.parametrize("dtype", [None, np.float16, "bfloat16", "f4", float])
+@pytest.mark.parametrize("ending", WRITERS)
+def test_each_format_is_converted_once_and_shared(tmp_path, ending, dtype):
+    write, lacks = WRITERS[ending]
+    saved = {name: array for name, array in mixed_arrays().items() if name != lacks}
+    write(path := tmp_path / f"m.{ending}", saved)
+    as_it_is, first = cowshm.load(path), cowshm.load(path, dtype=dtype)
+    with mock.patch.object(cowshm._load._TensorFile, "read", side_effect=AssertionError):
+        second = cowshm.load(path, dtype=dtype)
+    for name, array in saved.items():
+        wanted = array.astype("f8").astype(dtype) if dtype and "float" in name else array
+        assert cowshm.compare(first[name], wanted) and cowshm.compare(second[name], wanted)
+        assert cowshm.compare(as_it_is[name], array)
+
+
+@pytest.mark.parametrize("ending", ["safetensors", "gguf", "npy"])
+def test_an_unstamped_change_is_seen_through_a_conversion(tmp_path, unstamped, ending):
+    array, path = np.ones((1100, 1000), "f2"), tmp_path / f"m.{ending}"
+    if ending == "npy":
+        np.save(path, np.asfortranarray(array.astype(">f2")))
+    else:
+        WRITERS[ending][0](path, {"x": array})
+    file = unstamped(path)
+    old = cowshm.load(path, dtype="f8")
+    file[-2:] = 0
+    array[-1, -1] = 0
+    old, new = (x if ending == "npy" else x["x"] for x in (old, cowshm.load(path, dtype="f8")))
+    assert old.all() and cowshm.compare(new, array.astype("f8"))
+
+
+def test_an_unstamped_change_of_a_npz_is_seen(tmp_path, unstamped):
+    np.savez(path := tmp_path / "m.npz", **{"a/data.pkl": np.zeros(9)})
+    np.savez(other := tmp_path / "n.npz", **{"a/data.pkl": np.ones(9)})
+    file, old = unstamped(path), cowshm.load(path)
+    file[:] = np.fromfile(other, "u1")
+    assert cowshm.load(path)["a/data.pkl"].all() and not old["a/data.pkl"].any()
+
+
+def test_a_torch_file_is_converted_once_and_keeps_its_ties(tmp_path):
+    state = torch.nn.BatchNorm1d(5000).bfloat16().state_dict()
+    state |= {"big": (big := torch.randn(300, 300).bfloat16()), "view": big[7:].T}
+    state |= {"more": [torch.nn.Parameter(torch.randn(999).double()), torch.arange(999)]}
+    torch.save(state, path := tmp_path / "m.pt")
+    first = cowshm.load(path, dtype=torch.float32)
+    with mock.patch.object(cowshm._load._TorchFile, "read", side_effect=AssertionError):
+        got = cowshm.load(path, dtype=torch.float32)
+    wanted = tree_map(lambda x: x.float() if x.is_floating_point() else x, state)
+    torch.testing.assert_close([first, got], [wanted] * 2, rtol=0, atol=0)
+    assert got._metadata == state._metadata and type(got["more"][0]) is torch.nn.Parameter
+    got["view"][3, 0] = 99
+    assert got["big"][7, 3] == 99 != first["big"][7, 3]
+
+
+@pytest.mark.skipif(not hasattr(torch, "float4_e2m1fn_x2"), reason="this torch has no float4")
+def test_packed_and_rare_dtypes_arrive_as_their_own_libraries_give_them(tmp_path):
+    raw = torch.arange(256, dtype=torch.uint8).view(4, 64)
+    names = ["float8_e8m0fnu", "float8_e4m3fnuz", "float8_e5m2fnuz", "float4_e2m1fn_x2"]
+    path = tmp_path / "m.safetensors"
+    safetensors.torch.save_file({n: raw.clone().view(getattr(torch, n)) for n in names}, path)
+    arrays, tensors = cowshm.load(path), cowshm.load(path, dtype=torch.float32)
+    for name, theirs in safetensors.torch.load_file(path).items():
+        assert (tensors[name].dtype, tensors[name].shape) == (theirs.dtype, theirs.shape)
+        assert torch.equal(tensors[name].view(torch.uint8), raw)
+        assert (arrays[name].dtype.metadata or {"packed": arrays[name].dtype.name}) == {
+            "packed": name
+        }
+        assert np.array_equal(arrays[name].view("u1"), raw)
+    for name in names[:3]:
+        assert cowshm.compare(arrays[name], tensors[name]).failures == 1  # the NaN
+        assert cowshm.compare(arrays[name], tensors[name], equal_nan=True)
+
+
+def test_quantized_blocks_arrive_as_labelled_bytes(tmp_path):
+    gguf = pytest.importorskip("gguf")
+    q8 = gguf.GGMLQuantizationType.Q8_0
+    blocks = gguf.quantize(np.linspace(-1, 1, 192, dtype="f4").reshape(3, 64), q8)
+    write_gguf(path := tmp_path / "m.gguf", {"w": blocks})
+    array, tensor = cowshm.load(path)["w"], cowshm.load(path, framework="torch")["w"]
+    assert cowshm.clone(array).dtype.metadata["packed"] == tensor.packed == "q8_0"
+    assert np.array_equal(array, blocks) and np.array_equal(tensor, blocks)
+
+
+@pytest.mark.parametrize("dtype", ["i4", torch.int8, ">f4", "float8_e5m2", "nonsense"])
+def test_only_floats_can_be_asked_for(tmp_path, dtype):
+    np.save(tmp_path / "a.npy", np.ones(3))
+    with pytest.raises(TypeError, match="float16, bfloat16|nonsense"):
+        cowshm.load(tmp_path / "a.npy", dtype=dtype)
+
+
+SCRIPT = """
+import multiprocessing, sys, cowshm
+
+def hold(ready):
+    held = cowshm.load("wéights.npy")
+    print(held.base.region_name, flush=True)
+    ready.recv()
+
+if __name__ == "__main__":
+    held, (ours, theirs) = cowshm.load("wéights.npy"), multiprocessing.Pipe()
+    multiprocessing.get_context(sys.argv[1]).Process(target=hold, args=(theirs,)).start()
+    sys.stdin.read()
+    ours.send(None)
+"""
+
+
+@pytest.mark.parametrize(
+    ("words", "script"),
+    [
+        (["-uXutf8", "-W", "ignore", "./serve.py", "spawn"], "./serve.py"),
+        (["-Bm", "serve", "forkserver"], "-m serve"),
+    ],
+)
+def test_the_tool_names_a_loaded_file_and_the_script_that_holds_it(tmp_path, words, script):
+    def tool(*args):
+        program = os.path.join(os.environ.get("builddir", "build"), "cowshm")
+        return subprocess.run([program, *args], capture_output=True, text=True).stdout
+
+    np.save(path := tmp_path / "wéights.npy", np.ones(MIB))
+    (tmp_path / "serve.py").write_text(SCRIPT)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, *words], cwd=tmp_path, **pipes) as job:
+        name = job.stdout.readline().strip()
+        files = {
+            row["name"]: row.get("file") for row in json.loads(tool("ls", "--json"))["regions"]
+        }
+        assert files[name] == str(path) and files[cowshm.default_region().name] is None
+        assert re.search(f"{name} .* {re.escape(str(path))}", tool("ls"))
+        report, text = json.loads(tool("stat", name, "--json")), tool("stat", name)
+        assert [process["script"] for process in report["processes"]] == [script] * 2
+        assert f"a copy of {path}" in text and text.count(script) == 2
+        assert f") {os.path.basename(script)}" in tool("ls", name)

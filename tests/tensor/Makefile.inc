@@ -8,6 +8,7 @@ tests_tensor_tensor_SOURCES = \
 	tests/tensor/file.c \
 	tests/tensor/fixture.c tests/tensor/fixture.h \
 	tests/tensor/ragged.c \
+	tests/tensor/shards.c \
 	tests/tensor/view.c
 tests_tensor_tensor_CPPFLAGS = $(test_cppflags)
 tests_tensor_tensor_LDADD = $(test_libs)

@@ -12,7 +12,9 @@ EXTRA_DIST += \
 	tests/tool/test_tool_figures.py \
 	tests/tool/test_tool_inspect.py \
 	tests/tool/test_tool_manual.py \
+	tests/tool/test_tool_gguf.py \
 	tests/tool/test_tool_npy.py \
+	tests/tool/test_tool_npz.py \
 	tests/tool/test_tool_permissions.py \
 	tests/tool/test_tool_safetensors.py \
 	tests/tool/test_tool_show.py \

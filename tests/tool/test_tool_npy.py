@@ -87,7 +87,6 @@ BAD = [
     (GOOD[:-1], "truncated: it has 191 bytes"),
     (GOOD[:50], "truncated"),
     (GOOD[:7], "truncated"),
-    (GOOD + GOOD, "192 bytes follow"),
     (GOOD[:6] + b"\4" + GOOD[7:], "version 4.0"),
     (with_header("{'descr': '|u1', 'shape': (6,)}"), "no 'fortran_order'"),
     (with_header("{'descr': '|u1', 'fortran_order': False, 'shape': (-6,)}"), "an extent"),
@@ -105,9 +104,13 @@ def test_a_bad_file_is_refused_by_name_and_cause(tool, contents, cause):
     tool.refuses("bad.npy", cause)
 
 
+@pytest.mark.parametrize("rest", [b"\n", bytes(4096), saved(np.ones(3))], ids=len)
+def test_bytes_after_the_array_are_left_as_numpy_leaves_them(tool, rest):
+    Path("in.npy").write_bytes(GOOD + rest)
+    expect_back(tool, np.load("in.npy"))
+
+
 def test_what_is_no_file_of_tensors_is_refused(tool):
-    np.savez("arrays.npz", a=np.zeros(3))
     os.mkfifo("pipe")
-    tool.refuses("arrays.npz", "zip archive")
     tool.refuses("pipe", "not a regular file")
     tool.refuses("absent.npy", "No such file")

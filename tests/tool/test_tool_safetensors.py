@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from safetensors import safe_open
+from safetensors import deserialize, safe_open
 from safetensors.torch import load_file, save_file
 
 TYPES = """bool uint8 int8 int16 uint16 int32 uint32 int64 uint64 float16 bfloat16 float32 float64
-float8_e4m3fn float8_e5m2 complex64"""
+float8_e4m3fn float8_e5m2 float8_e4m3fnuz float8_e5m2fnuz float8_e8m0fnu complex64"""
 INDEX = "model.safetensors.index.json"
 
 
@@ -20,6 +20,7 @@ def model():
     torch.manual_seed(0)
     tensors = {name: (torch.rand(3, 5) * 99).to(getattr(torch, name)) for name in TYPES.split()}
     return tensors | {
+        "float4": torch.arange(6, dtype=torch.uint8).view(2, 3).view(torch.float4_e2m1fn_x2),
         "scalar": torch.tensor(1.5),
         "empty": torch.zeros(0, 4),
         'é/"\n': torch.ones(1),
@@ -35,6 +36,7 @@ def summary(tensors):
 
 def test_every_dtype_and_the_metadata_come_back(tool):
     metadata = {"format": "pt", "note": 'say "é"\n'}
+    metadata |= {text: text[::-1] for text in ("a\0b", "\0", "\x010", "\x011\\\0", "\\u0000")}
     save_file(model(), "in.safetensors", metadata)
     assert summary(load_file(tool.through("in.safetensors", "out.safetensors"))) == summary(model())
     assert safe_open("out.safetensors", "pt").metadata() == metadata
@@ -79,6 +81,15 @@ def test_unaligned_data_and_any_header_length_load(tool, size):
     assert {name: tensor.item() for name, tensor in back.items()} == {"a": 7, "b": 0.1}
 
 
+def test_packed_numbers_keep_their_shapes_and_compare_exactly(tool):
+    header = {"a": entry(0, 12, [2, 8], "F6_E2M3"), "b\1": entry(12, 15, [4], "F6_E3M2")}
+    Path("in").write_bytes(file_of(header, bytes(range(200, 215))))
+    back = Path(tool.through("in", "out.safetensors")).read_bytes()
+    assert dict(deserialize(back)) == dict(deserialize(Path("in").read_bytes()))
+    Path("near").write_bytes(file_of(header, bytes([201, *range(201, 215)])))
+    assert "[0, 0]: 200 vs 201" in tool("diff", "in", "near", "--tol", "0.5", status=1)
+
+
 BAD = [
     (file_of({"a": entry(0, 4)}, b"123"), "truncated"),
     (file_of({"a": entry(0, 4)})[:30], "truncated"),
@@ -89,7 +100,10 @@ BAD = [
     (file_of({"a": entry(0, 4, [-4])}, b"1234"), "negative"),
     (file_of({"a": entry(0, 4, [4.0])}, b"1234"), "integers"),
     (file_of({"a": entry(0, 0, [2**62, 4])}), "2^63"),
-    (file_of({"a": entry(0, 1, [2], "F4")}, b"1"), 'dtype "F4"'),
+    (file_of({"a": entry(0, 1, [2], "F3")}, b"1"), 'dtype "F3"'),
+    (file_of({"a": entry(0, 3, [2, 3], "F4")}, b"123"), "its rows have 3 numbers"),
+    (file_of({"a": entry(0, 4, [4], "F6_E2M3")}, b"1234"), "takes 3 bytes"),
+    (file_of({"a\0": entry(0, 1)}, b"1"), "U+0000"),
     (file_of({"a": {"dtype": "U8"}}), "needs a dtype, a shape"),
     (file_of({"__metadata__": {"step": 1}}), '"step" is not a string'),
     (file_of('{"a": 1, "a": 2}'), "duplicate"),
@@ -98,7 +112,7 @@ BAD = [
     (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
     (b"/annex/objects/SHA256E-s5--0.safetensors\n", "git annex get"),
     (b"\n<!DOCTYPE html><title>Sign in</title>", "HTML or XML page"),
-    (b"PK\3\4archive/data.pkl", "zip archive"),
+    (b"\x80\4K\1.", "a pickle"),
     (b"", "it is empty"),
     (b"\x40\0\0", "truncated, or no"),
     (b"Entry not found", "it is no .npy file"),
@@ -124,7 +138,12 @@ def test_a_folders_bad_index_is_refused_by_name_and_cause(tool, contents, cause)
 
 
 @pytest.mark.parametrize(
-    ("contents", "cause"), [(b'{"error": "gated"}', "is JSON"), (b"\x93NUMPY\1\0", "is a .npy")]
+    ("contents", "cause"),
+    [
+        (b'{"error": "gated"}', "is JSON"),
+        (b"\x93NUMPY\1\0", "is a .npy"),
+        (b"PK\3\4a/data.pkl", "is a zip"),
+    ],
 )
 def test_a_shard_of_another_format_is_refused(tool, contents, cause):
     Path("part").write_bytes(contents)
@@ -182,3 +201,8 @@ def test_shards_are_saved_with_an_index(tool):
     back = {name: shards[file][name] for name, file in index["weight_map"].items()}
     assert summary(back) == summary(model())
     tool("diff", INDEX, "in.safetensors")
+
+
+def test_a_shard_with_no_index_is_not_taken_for_the_folders_checkpoint(tool):
+    save_file(model(), "model-00001-of-00002.safetensors")
+    tool.refuses(".", "shards, and no index")

@@ -8,6 +8,7 @@ from safetensors.numpy import save_file
 
 TYPES = [*"? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8".split()]
 TYPES += [ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2]
+TYPES += [ml_dtypes.float8_e4m3fnuz, ml_dtypes.float8_e5m2fnuz, ml_dtypes.float8_e8m0fnu]
 
 
 def corners(array):

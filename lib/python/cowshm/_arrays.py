@@ -24,7 +24,8 @@ Form: TypeAlias = tuple[int, Any, Dims, Dims | None]
 # Roles. TENSOR may come with PARAMETER and GRAD. MEMORY is a buffer that pickle was offered.
 NDARRAY, BUFFER, TENSOR, PARAMETER, GRAD, MEMORY = 0, 1, 2, 4, 8, 16
 
-_ML_DTYPES = ("bfloat16", "float8_e4m3fn", "float8_e5m2")
+# How the names start of the dtypes that NumPy gets from ml_dtypes.
+_ML_DTYPES = ("bfloat16", "float8_")
 
 
 def loaded_torch() -> Any:
@@ -188,13 +189,23 @@ def build(form: Form, memory: Any, offset: int, storages: dict[int, Any] | None 
 
 
 def build_described(memory: Any, layout: "_core.Layout", framework: Framework) -> Any:
-    """An array for one of the library's own descriptions."""
+    """An array for one of the library's own descriptions. A packed dtype gives labelled bytes."""
     name, shape, strides, offset = layout
     if framework == "torch":
         if strides and min(strides) < 0:
             raise TypeError("torch cannot hold a tensor with negative strides")
-        return build((TENSOR, name, shape, strides), memory, offset)
-    if name in _ML_DTYPES:
+        import torch
+
+        if hasattr(torch, name):
+            return build((TENSOR, name, shape, strides), memory, offset)
+        if name in _core.DTYPES:
+            raise TypeError(f"torch {torch.__version__} has no {name}: pass framework='numpy'")
+        tensor = build((TENSOR, "uint8", shape, strides), memory, offset)
+        tensor.packed = name
+        return tensor
+    if name not in _core.DTYPES:
+        return np.ndarray(shape, np.dtype("u1", metadata={"packed": name}), memory, offset, strides)
+    if name.startswith(_ML_DTYPES):
         try:
             import ml_dtypes  # noqa: F401 (it teaches NumPy these names)
         except ImportError:

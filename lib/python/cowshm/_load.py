@@ -8,6 +8,7 @@ file, byte for byte, and a copy that differs is replaced. Its holders keep it.
 """
 
 import contextlib
+import copy
 import hashlib
 import json
 import os
@@ -17,12 +18,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from . import _core
-from ._arrays import Framework, check_framework
+from ._arrays import Framework, check_framework, dtype_name, is_plain, is_tensor
 from ._pack import INLINE_MAX, Block, Packer, from_buffer, unpack
 from ._region import Region
 
 _NAME = "checkpoint"
+# Holds the path as plain bytes, for the tool to show.
+_PATH_NAME = "file"
+_FLOATS = ("float16", "bfloat16", "float32", "float64")
 # The library refuses a larger header too.
 _INDEX_MAX = 100_000_000
 # What the library looks for in a folder, in its order and in any case.
@@ -44,8 +50,8 @@ def _shards(path: Path) -> list[Path]:
     try:
         names = set(json.loads(path.read_bytes())["weight_map"].values())
         # Beside the index as it was named, not where a link leads.
-        return [path.parent / name for name in sorted(names) if os.path.exists(path.parent / name)]
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return [path.parent / name for name in sorted(names)]
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return []
 
 
@@ -58,13 +64,32 @@ def _file_in(folder: Path) -> Path:
     return folder
 
 
-def _identity(path: Path) -> str:
+def _facts(path: Path) -> tuple[int, ...]:
+    try:
+        s = path.stat()
+    except (OSError, ValueError):
+        return ()
+    return s.st_dev, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns
+
+
+def _identity(path: Path, dtype: str | None = None) -> str:
     file = _file_in(path) if path.is_dir() else path
-    facts = [
-        (s.st_dev, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns)
-        for s in map(os.stat, [file, *_shards(file)])
-    ]
-    return hashlib.sha256(repr((_NAME, facts)).encode()).hexdigest()[:32]
+    facts = list(map(_facts, [file, *_shards(file)]))
+    return hashlib.sha256(repr((dtype or _NAME, facts)).encode()).hexdigest()[:32]
+
+
+def _is_torchs(dtype: Any) -> bool:
+    return type(dtype).__module__ == "torch"
+
+
+def _float_name(dtype: Any) -> str:
+    """The name of a NumPy or torch dtype, which may be given by that name."""
+    if isinstance(dtype, str) and dtype in _FLOATS:
+        return dtype
+    name = dtype_name(dtype if _is_torchs(dtype) else np.dtype(dtype))
+    if name not in _FLOATS:
+        raise TypeError(f"dtype must be one of {', '.join(_FLOATS)}, not {dtype!r}")
+    return name
 
 
 class _Differs(Exception):
@@ -74,16 +99,19 @@ class _Differs(Exception):
 class _TensorFile:
     """A file or folder that the library reads."""
 
-    def __init__(self, path: Path, region: _core.Region, framework: Framework) -> None:
+    def __init__(
+        self, path: Path, region: _core.Region, framework: Framework, dtype: str | None
+    ) -> None:
         self.path, self.region, self.framework = os.fsencode(path), region, framework
+        self.options = [dtype] if dtype else []
 
     def read(self) -> _core.Buffer:
-        return self.region.load(self.path)
+        return self.region.load(self.path, *self.options)
 
-    def value(self, copy: _core.Buffer, compare: bool) -> Any:
-        if compare and not copy.matches_file(self.path):
+    def value(self, shared: _core.Buffer, compare: bool) -> Any:
+        if compare and not shared.matches_file(self.path, *self.options):
             raise _Differs
-        return from_buffer(copy, self.framework)
+        return from_buffer(shared, self.framework)
 
 
 class _SpanPacker(Packer):
@@ -100,24 +128,61 @@ class _SpanPacker(Packer):
         return self.take(start, size) if size > INLINE_MAX else None
 
 
+def _converted(value: Any, dtype: str) -> Any:
+    """A copy of what torch.load() gave, with its floats converted. Views still overlap.
+
+    Its storages are in one allocation, so that every process has them in the same order.
+    """
+    import torch
+    from torch.utils._pytree import tree_leaves
+
+    tensors = [x for x in tree_leaves(value) if is_tensor(x) and x.is_cpu and is_plain(x)]
+    parts: dict[tuple[int, Any], tuple[torch.Tensor, torch.dtype, int]] = {}
+    end = 0
+    for x in tensors:
+        if (key := (x.untyped_storage()._cdata, x.dtype)) not in parts:
+            whole = x.new_empty(0).set_(x.untyped_storage())
+            to = getattr(torch, dtype) if dtype_name(x.dtype) in _FLOATS else x.dtype
+            parts[key] = whole, to, end
+            end += -(-len(whole) * to.itemsize // 64) * 64
+    memory = torch.empty(end, dtype=torch.uint8, device="cpu")
+    for whole, to, at in parts.values():
+        memory[at : at + len(whole) * to.itemsize].view(to).copy_(whole)
+    memo = {}
+    for x in tensors:
+        _, to, at = parts[x.untyped_storage()._cdata, x.dtype]
+        new = memory.view(to).as_strided(
+            x.shape, x.stride(), at // to.itemsize + x.storage_offset()
+        )
+        new = new.conj() if x.is_conj() else torch._neg_view(new) if x.is_neg() else new
+        new = torch.nn.Parameter(new, False) if isinstance(x, torch.nn.Parameter) else new.detach()
+        vars(new).update(vars(x))
+        memo[id(x)] = new.requires_grad_(x.requires_grad)
+    return copy.deepcopy(value, memo)
+
+
 class _TorchFile:
     """A file from torch.save(). Each process unpickles it, and only the tensors' data is shared."""
 
-    def __init__(self, path: Path, region: _core.Region) -> None:
+    def __init__(self, path: Path, region: _core.Region, dtype: str | None) -> None:
         import torch
 
-        self.region = region
+        self.path, self.region, self.facts = path, region, _facts(path)
         self.mapped = torch.load(path, "cpu", weights_only=True, mmap=True)
+        if dtype:
+            self.mapped = _converted(self.mapped, dtype)
 
     def read(self) -> _core.Buffer:
         packer = _SpanPacker(self.region, lambda start, size: self.region.alloc(size, 0, start))
         packer.pack(self.mapped)
+        if _facts(self.path) != self.facts:
+            raise RuntimeError(f"load {os.fspath(self.path)!r}: it changed while it was read")
         return self.region.bundle(b"", [b for b in packer.blocks if isinstance(b, _core.Buffer)])
 
-    def value(self, copy: _core.Buffer, compare: bool) -> Any:
-        if copy.kind != _core.KIND_BUNDLE:
+    def value(self, shared: _core.Buffer, compare: bool) -> Any:
+        if shared.kind != _core.KIND_BUNDLE:
             raise _Differs
-        blocks = iter(copy.unbundle()[1])
+        blocks = iter(shared.unbundle()[1])
 
         def take(start: int, size: int) -> Block:
             block = next(blocks, None)
@@ -132,7 +197,8 @@ class _TorchFile:
 
 def _is_torch_file(path: Path) -> bool:
     head = _head(path)
-    return head.startswith(b"PK\x03\x04") and b"/data.pkl" in head
+    first_name = head[30 : 30 + int.from_bytes(head[26:28], "little")]
+    return head.startswith(b"PK\3\4") and b"/data.pkl" in head and not first_name.endswith(b".npy")
 
 
 def _newer(region: _core.Region, version: int) -> tuple[_core.Buffer | None, int]:
@@ -162,12 +228,15 @@ def _replace(
     return made.pop() if made else None
 
 
-def load(path: str | os.PathLike[str], *, framework: Framework = "numpy") -> Any:
+def load(path: str | os.PathLike[str], *, framework: Framework = "numpy", dtype: Any = None) -> Any:
     """A private, writable clone of a file's contents, of which all processes share one copy.
 
-    A .npy file gives an array. A safetensors file, the index of a sharded one, or a folder with
-    either gives a dict of them. They are tensors if `framework` is "torch". A file from
-    torch.save() gives what torch.load() does with `weights_only=True`.
+    A .npy file gives an array. A .npz, GGUF or safetensors file, the index of sharded safetensors,
+    or a folder of them gives a dict of arrays. They are tensors if `framework` is "torch". A file
+    from torch.save() gives what torch.load() does with `weights_only=True`.
+
+    `dtype` is float16, bfloat16, float32 or float64. Arrays of those four types are converted to
+    it, and the converted copy is the shared one. If it is torch's dtype, they are tensors.
 
     Every call compares the shared copy with the file, so the result is what the file holds now.
     """
@@ -175,24 +244,26 @@ def load(path: str | os.PathLike[str], *, framework: Framework = "numpy") -> Any
     file = Path(path)
     if stat.S_IFMT(file.stat().st_mode) not in (stat.S_IFREG, stat.S_IFDIR):
         raise ValueError(f"load {os.fspath(path)!r}: it is neither a regular file nor a folder")
-    identity = _identity(file)
-    region = Region(f"load-{identity}")._open()
+    name = None if dtype is None else _float_name(dtype)
+    framework = "torch" if _is_torchs(dtype) else framework
+    region = Region(f"load-{_identity(file, name)}")._open()
     source = (
-        _TorchFile(file, region) if _is_torch_file(file) else _TensorFile(file, region, framework)
+        _TorchFile(file, region, name)
+        if _is_torch_file(file)
+        else _TensorFile(file, region, framework, name)
     )
 
     def read() -> _core.Buffer:
-        copy = source.read()
-        if _identity(file) != identity:
-            raise RuntimeError(f"load {os.fspath(path)!r}: it changed while it was read")
-        return copy
+        text = bytearray(os.fsencode(file.absolute()))
+        region.alloc(len(text), 0, _core.address_of(text)).publish(_PATH_NAME)
+        return source.read()
 
     version = 0
     while True:
-        copy, version = _newer(region, version)
-        if copy is not None:
+        shared, version = _newer(region, version)
+        if shared is not None:
             with contextlib.suppress(_Differs):
-                return source.value(copy, compare=True)
-        del copy
-        if (copy := _replace(region, version, read)) is not None:
-            return source.value(copy, compare=False)
+                return source.value(shared, compare=True)
+        del shared
+        if (shared := _replace(region, version, read)) is not None:
+            return source.value(shared, compare=False)

@@ -229,7 +229,7 @@ const struct command put_command = {
 	.name = "put",
 	.usage = "REGION FILE [--name NAME] [--hold] [--limit SIZE] [--json]",
 	.summary = "Load a tensor or a checkpoint, and publish it under a name",
-	.help = "FILE is .npy, safetensors, the JSON index of a sharded checkpoint, or a model's "
+	.help = "FILE is .npy, .npz, safetensors, GGUF, the JSON index of shards, or a model's "
 		"folder.\n"
 		"What the name held before is replaced atomically.\n\n"
 		"  -n, --name NAME   the name; by default the file's, without its ending\n"

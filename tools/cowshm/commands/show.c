@@ -139,9 +139,9 @@ static struct text value_text(enum cow_dtype dtype, union cow_value value)
 {
 	struct text out;
 
-	if (dtype >= COW_COMPLEX64)
+	if (cow_dtype_kind(dtype) == 'c')
 		snprintf(out.text, sizeof(out.text), "%g%+gj", value.c[0], value.c[1]);
-	else if (dtype >= COW_FLOAT16)
+	else if (cow_dtype_kind(dtype) == 'f')
 		snprintf(out.text, sizeof(out.text), "%g", isnan(value.f) ? NAN : value.f);
 	else if (dtype == COW_UINT64)
 		snprintf(out.text, sizeof(out.text), "%" PRIu64, value.u);

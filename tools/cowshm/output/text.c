@@ -213,9 +213,9 @@ json_t *json_double(double value)
 
 json_t *json_value(enum cow_dtype dtype, union cow_value value)
 {
-	if (dtype >= COW_COMPLEX64)
+	if (cow_dtype_kind(dtype) == 'c')
 		return json_pack("[o,o]", json_double(value.c[0]), json_double(value.c[1]));
-	if (dtype >= COW_FLOAT16)
+	if (cow_dtype_kind(dtype) == 'f')
 		return json_double(value.f);
 	if (dtype == COW_UINT64 && value.u > INT64_MAX)
 		return json_sprintf("%" PRIu64, value.u);

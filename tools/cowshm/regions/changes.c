@@ -22,7 +22,7 @@ static int add_range(size_t offset, size_t size, void *ranges)
 static bool can_skip(const struct changes *changes, const struct cow_layout *x,
 		     const struct cow_layout *y, unsigned flags)
 {
-	return (flags & COW_NAN_EQUAL || x->dtype <= COW_UINT64) &&
+	return (flags & COW_NAN_EQUAL || !strchr("fc", cow_dtype_kind(x->dtype))) &&
 	       cow_region_of(changes->a) == cow_region_of(changes->b) &&
 	       cow_size(changes->a) == cow_size(changes->b) && x->offset == y->offset &&
 	       x->offset % cow_dtype_size(x->dtype) == 0 && cow_layout_is_contiguous(x) &&
@@ -71,6 +71,7 @@ int compare_versions(struct changes *changes, const struct cow_layout *x,
 				    &part);
 		if (error)
 			break;
+		out->tolerance = part.tolerance;
 		out->failures += part.failures;
 		for (int j = 0; j < part.nworst; j++) {
 			part.worst[j].index += first;

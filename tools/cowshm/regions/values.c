@@ -14,14 +14,18 @@
 #define PIECE_ELEMENTS 32768
 #define PIECE_BYTES (PIECE_ELEMENTS * sizeof(union cow_value))
 
-static double decode_float8(uint8_t byte, bool e4m3)
+static double decode_float8(uint8_t byte, enum cow_dtype dtype)
 {
-	int bits = e4m3 ? 3 : 2, bias = e4m3 ? 7 : 15;
+	bool e4m3 = dtype == COW_FLOAT8_E4M3FN || dtype == COW_FLOAT8_E4M3FNUZ;
+	bool one_zero = dtype == COW_FLOAT8_E4M3FNUZ || dtype == COW_FLOAT8_E5M2FNUZ;
+	int bits = e4m3 ? 3 : 2, bias = (e4m3 ? 7 : 15) + one_zero;
 	int exponent = (byte & 0x7f) >> bits, fraction = byte & ((1 << bits) - 1);
 	double value = ldexp(fraction + (exponent ? 1 << bits : 0), MAX(exponent, 1) - bias - bits);
 
-	if (e4m3 ? (byte & 0x7f) == 0x7f : exponent == 31)
-		value = fraction ? NAN : INFINITY;
+	if (dtype == COW_FLOAT8_E8M0FNU)
+		return byte == 0xff ? NAN : ldexp(1, byte - 127);
+	if (one_zero ? byte == 0x80 : e4m3 ? (byte & 0x7f) == 0x7f : exponent == 31)
+		value = fraction || one_zero ? NAN : INFINITY;
 	return byte & 0x80 ? -value : value;
 }
 
@@ -32,10 +36,10 @@ static double decode_float8(uint8_t byte, bool e4m3)
 /* @from is aligned and dense. */
 static int decode(enum cow_dtype dtype, const void *from, size_t count, union cow_value *to)
 {
-	const int64_t shape[] = { count, 1 + (dtype >= COW_COMPLEX64) };
+	const int64_t shape[] = { count, 1 + (cow_dtype_kind(dtype) == 'c') };
 	const int64_t strides[] = { 2, 1 }, dense[] = { shape[1], 1 };
 
-	switch (dtype) {
+	switch (cow_dtype_kind(dtype) == 'p' ? COW_UINT8 : dtype) {
 	case COW_BOOL:
 		WIDEN(uint8_t, u) != 0;
 		return 0;
@@ -64,9 +68,11 @@ static int decode(enum cow_dtype dtype, const void *from, size_t count, union co
 		return 0;
 	case COW_FLOAT8_E4M3FN:
 	case COW_FLOAT8_E5M2:
+	case COW_FLOAT8_E4M3FNUZ:
+	case COW_FLOAT8_E5M2FNUZ:
+	case COW_FLOAT8_E8M0FNU:
 		for (size_t i = 0; i < count; i++)
-			to[i].f = decode_float8(((const uint8_t *)from)[i],
-						dtype == COW_FLOAT8_E4M3FN);
+			to[i].f = decode_float8(((const uint8_t *)from)[i], dtype);
 		return 0;
 	case COW_COMPLEX64:
 		dtype = COW_FLOAT32;
@@ -110,18 +116,19 @@ struct scan {
 static void take_values(struct scan *scan, enum cow_dtype dtype, size_t count)
 {
 	struct statistics found = scan->found;
+	char kind = cow_dtype_kind(dtype);
 
 	for (size_t i = 0; i < count; i++) {
 		union cow_value value = scan->values[i];
 
 		/* Not hypot(), which would tie a wheel to glibc 2.35. */
-		if (dtype >= COW_COMPLEX64)
+		if (kind == 'c')
 			value.f = isunordered(value.c[0], value.c[1]) ?
 					  NAN :
 					  __builtin_cabs(__builtin_complex(value.c[0], value.c[1]));
 		if (dtype == COW_UINT64) {
 			TAKE(u);
-		} else if (dtype < COW_FLOAT16) {
+		} else if (kind != 'f' && kind != 'c') {
 			TAKE(i);
 		} else if (isnan(value.f)) {
 			found.nans++;

@@ -22,7 +22,7 @@ struct statistics {
 /* The type whose member of union cow_value the least and the most are in. */
 static inline enum cow_dtype ordered_dtype(enum cow_dtype dtype)
 {
-	return dtype >= COW_COMPLEX64 ? COW_FLOAT64 : dtype;
+	return cow_dtype_kind(dtype) == 'c' ? COW_FLOAT64 : dtype;
 }
 
 /* The element that is @element elements from the first, in memory. */

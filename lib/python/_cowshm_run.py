@@ -2,19 +2,44 @@
 """Imported at start-up under `cowshm run`: imports cowshm, which installs itself, after NumPy.
 
 Importing NumPy any earlier would defeat scripts that first set OMP_NUM_THREADS and the like.
+Likewise, once torch has defined its DataLoader, that is given the iterator of ours.
 """
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
+from typing import Any
 
 
-class _AfterNumpy:
+def _install(numpy: ModuleType) -> None:
+    __import__("cowshm")
+
+
+def _speed_up_loaders(dataloader: ModuleType) -> None:
+    stock = dataloader.DataLoader._get_iterator
+
+    def get_iterator(loader: Any) -> Any:
+        if not loader.num_workers:
+            return stock(loader)
+        from cowshm.torch._loader import stock_iterator
+
+        return stock_iterator(loader)
+
+    dataloader.DataLoader._get_iterator = get_iterator
+
+
+_AFTER: dict[str, Callable[[ModuleType], None]] = {
+    "numpy": _install,
+    "torch.utils.data.dataloader": _speed_up_loaders,
+}
+
+
+class _AfterImport:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name != "numpy":
+        if name not in _AFTER:
             return None
         specs = (f.find_spec(name, path, target) for f in sys.meta_path if f is not self)
         spec = next(filter(None, specs), None)
@@ -22,13 +47,13 @@ class _AfterNumpy:
             return spec
         execute = spec.loader.exec_module
 
-        def execute_then_install(module: ModuleType) -> None:
+        def execute_then_act(module: ModuleType) -> None:
             execute(module)
             if module.__name__ == name:
-                __import__("cowshm")
+                _AFTER[name](module)
 
-        spec.loader.exec_module = execute_then_install  # type: ignore[method-assign]
+        spec.loader.exec_module = execute_then_act  # type: ignore[method-assign]
         return spec
 
 
-sys.meta_path.insert(0, _AfterNumpy())
+sys.meta_path.insert(0, _AfterImport())

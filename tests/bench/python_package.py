@@ -10,6 +10,7 @@ import mmap
 import multiprocessing
 import os
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
@@ -190,7 +191,8 @@ def resend():
     job.close()
 
 
-def loader():
+def batch_costs():
+    """By the loader's name, a function that times its batches."""
     import torch
 
     images = torch.rand(128, 3, 224, 224)
@@ -205,14 +207,45 @@ def loader():
         return (time.perf_counter() - start) / len(corners)
 
     kinds = {"torch": torch.utils.data.DataLoader, "cowshm": cowshm.torch.DataLoader}
-    pairs = zip(*(kind(images, **options) for kind in kinds.values()), strict=True)
-    assert all(torch.equal(a, b) for a, b in pairs)
+    for kind in kinds.values():
+        halves = zip(kind(images, **options), images.chunk(2) * 20, strict=True)
+        assert all(torch.equal(batch, half) for batch, half in halves)
     turns = {name: lambda kind=kind: per_batch(kind) for name, kind in kinds.items()}
     warm = torch.empty(64, 3, 224, 224)
     turns["stacking into warm memory, with no worker"] = lambda: timed(
         lambda: torch.stack(list(images[:64]), out=warm), 9
     )
-    report("DataLoader, 64x3x224x224 float32, 1 worker: a batch", medians(turns, 5))
+    return turns
+
+
+# The package is not installed, so its start-up hook is read by hand.
+UNDER_RUN = """
+import site, sys
+site.addsitedir(sys.argv[1])
+import python_package
+costs = python_package.batch_costs()
+print(flush=True)
+for name in sys.stdin:
+    print(costs[name.strip()](), flush=True)
+"""
+
+
+def loader():
+    package = Path(cowshm.__file__).parents[1]
+    command = [package.parent / "cowshm", "run", sys.executable, "-c", UNDER_RUN, package]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    env = {key: value for key, value in os.environ.items() if key != "COWSHM_REGION"}
+    with subprocess.Popen(command, cwd=Path(__file__).parent, env=env, **pipes) as job:
+
+        def under_run(name):
+            print(name, file=job.stdin, flush=True)
+            return float(job.stdout.readline())
+
+        turns = batch_costs()
+        job.stdout.readline()
+        for name in ("torch", "cowshm"):
+            turns[f"{name}, under cowshm run"] = lambda name=name: under_run(name)
+        report("DataLoader, 64x3x224x224 float32, 1 worker: a batch", medians(turns, 5))
 
 
 def clone():
@@ -384,7 +417,20 @@ def load():
         report(f"load {held.nbytes // MIB} MiB from the page cache", medians(turns, 5))
 
 
-BENCHMARKS = [round_trip, resend, loader, clone, snapshot, load, gpt2, shared_list, crowd]
+def load_npz():
+    array = np.random.default_rng(0).normal(size=16 * MIB).astype("f4").round(2)
+    for save in (np.savez, np.savez_compressed):
+        with tempfile.NamedTemporaryFile(suffix=".npz") as file:
+            save(file.name, x=array)
+            held = cowshm.load(file.name)
+            turns = {
+                "numpy.load": lambda: timed(lambda: np.load(file.name)["x"]),
+                "cowshm.load, with another holder": lambda: timed(lambda: cowshm.load(file.name)),
+            }
+            report(f"load {held['x'].nbytes // MIB} MiB of {save.__name__}", medians(turns, 5))
+
+
+BENCHMARKS = [round_trip, resend, loader, clone, snapshot, load, load_npz, gpt2, shared_list, crowd]
 
 if __name__ == "__main__":
     chosen = {benchmark.__name__: benchmark for benchmark in BENCHMARKS}

@@ -8,8 +8,11 @@ import io
 import os
 import pickle
 import signal
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.reduction import ForkingPickler
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -376,6 +379,40 @@ def test_the_loader_gives_the_stock_ones_batches(dataset, options):
         assert [batch.pop("name") for batch in ours] == [batch.pop("name") for batch in theirs]
         assert type(ours[0]["pair"]) is Sample
     torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+
+
+# It prints whether torch's own shared memory carried the batches, and then what they hold.
+UNCHANGED_LOADING = """
+import site, sys
+site.addsitedir(sys.argv[1])
+import torch
+from torch.utils.data import DataLoader, TensorDataset
+
+class Strict(DataLoader):
+    def __reduce_ex__(self, protocol):
+        raise TypeError("it cannot be copied")
+
+torch.manual_seed(0)
+data = TensorDataset(torch.rand(10, 3, 64, 64), torch.arange(10))
+loaders = [DataLoader(data, 4, True, num_workers=2)]
+loaders += [Strict(data, 3, num_workers=1, persistent_workers=True)]
+batches = [batch for loader in loaders * 2 for batch in loader]
+print({images.is_shared() for images, _ in batches})
+batches += DataLoader(data, 5, True)
+print([(hash(tuple(images.flatten().tolist())), labels.tolist()) for images, labels in batches])
+print(any("cowshm.torch" in name for name in sys.modules))
+"""
+
+
+def test_under_cowshm_run_the_stock_loader_is_ours_and_gives_the_same_batches():
+    package = Path(cowshm.__file__).parents[1]
+    env = {key: value for key, value in os.environ.items() if key != "COWSHM_REGION"}
+    command = [sys.executable, "-c", UNCHANGED_LOADING, package]
+    stock, ours = (
+        subprocess.check_output([*run, *command], env=env, text=True).splitlines()
+        for run in ([], [package.parent / "cowshm", "run"])
+    )
+    assert (stock[0], stock[2]) == ("{True}", "False") and ours == ["{False}", stock[1], "True"]
 
 
 def test_batches_are_not_copied_and_a_collate_function_may_keep_its_own():

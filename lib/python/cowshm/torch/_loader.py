@@ -6,7 +6,6 @@ a buffer of the region, and the batch leaves as tickets (see _multiprocessing). 
 scope that the iterator closes, which frees the batches that nobody has taken.
 """
 
-import copy
 import math
 import os
 from collections.abc import Callable
@@ -75,18 +74,27 @@ class _Collate:
         return sender.message(file, self.scope)
 
 
+class _Changed:
+    """A loader, of any subclass, with some attributes replaced."""
+
+    def __init__(self, loader: object, **changes: object) -> None:
+        vars(self).update(changes, _loader=loader)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+
 class _Iterator(_MultiProcessingDataLoaderIter):
-    def __init__(self, loader: "DataLoader[Any]") -> None:
+    def __init__(self, loader: torch.utils.data.DataLoader[Any], pinning: bool) -> None:
         self._shutdown = True  # until there are workers
+        loader.check_worker_number_rationality()
         self._region, self._owner = job.handle, os.getpid()
         self._scope = self._region.open_scope()
-        self._pinning = loader.pin_memory and _core.gpu_count() > 0
-        loader = copy.copy(loader)
-        loader.collate_fn = _Collate(loader.collate_fn, self._scope, self._pinning)
-        if self._pinning:
-            # Batches are pinned as they are unpickled, which is then on the caller's own thread.
-            loader.pin_memory = False
-        super().__init__(loader)
+        self._pinning = pinning
+        collate_fn = _Collate(loader.collate_fn, self._scope, pinning)
+        # With pinning, batches are pinned as they are unpickled, on the caller's own thread.
+        pin_memory = loader.pin_memory and not pinning
+        super().__init__(_Changed(loader, collate_fn=collate_fn, pin_memory=pin_memory))
 
     def _next_data(self) -> Any:
         usable = self._pinning and torch.cuda.is_available()
@@ -116,5 +124,12 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
     def _get_iterator(self) -> _BaseDataLoaderIter:
         if not self.num_workers:
             return super()._get_iterator()
-        self.check_worker_number_rationality()
-        return _Iterator(self)
+        return _Iterator(self, self.pin_memory and _core.gpu_count() > 0)
+
+
+def stock_iterator(loader: torch.utils.data.DataLoader[Any]) -> _BaseDataLoaderIter:
+    """For torch's own loader with workers, under `cowshm run`.
+
+    Pinning is left to torch, since a program has to know the rules of the pinned pool.
+    """
+    return _Iterator(loader, pinning=False)

@@ -27,6 +27,7 @@ python_modules = \
 	lib/python/cowshm/dask.py \
 	lib/python/cowshm/py.typed \
 	lib/python/cowshm/torch/__init__.py \
+	lib/python/cowshm/torch/_adopt.py \
 	lib/python/cowshm/torch/_broadcast.py \
 	lib/python/cowshm/torch/_device.py \
 	lib/python/cowshm/torch/_loader.py \

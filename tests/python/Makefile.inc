@@ -14,6 +14,7 @@ EXTRA_DIST += \
 	tests/python/test_py_imports.py \
 	tests/python/test_py_joblib.py \
 	tests/python/test_py_load.py \
+	tests/python/test_py_modules.py \
 	tests/python/test_py_multiprocessing.py \
 	tests/python/test_py_packaging.py \
 	tests/python/test_py_scenarios.py \

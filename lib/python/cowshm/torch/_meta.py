@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
-"""Tensors on the meta device, which have a shape and no data: making, finding and filling them."""
+"""Tensors on the meta device, which have a shape and no data: making and finding them."""
 
 import collections
 import contextlib
@@ -7,9 +7,14 @@ import threading
 import types
 import weakref
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
+from torch.nn.utils.prune import BasePruningMethod
+from torch.nn.utils.spectral_norm import SpectralNorm
+from torch.nn.utils.weight_norm import WeightNorm
+
+T = TypeVar("T")
 
 # What these refer to is the program's, not a module's.
 _OPAQUE = (type, types.ModuleType, types.FunctionType, types.MethodType)
@@ -73,8 +78,8 @@ def _parts(name: str, x: Any) -> Iterable[tuple[str, Any]]:
             yield f"{name}.{key}" if name else key, value
 
 
-def meta_tensors(module: torch.nn.Module) -> dict[str, torch.Tensor]:
-    """All that a module has on the meta device, also in plain attributes and their containers."""
+def all_of(module: torch.nn.Module, kind: type[T]) -> dict[str, T]:
+    """All that a module has, also in plain attributes and their containers, by one name each."""
     found = {}
     seen: dict[int, Any] = {}
     waiting = collections.deque[tuple[str, Any]]([("", module)])
@@ -83,7 +88,27 @@ def meta_tensors(module: torch.nn.Module) -> dict[str, torch.Tensor]:
         if id(x) in seen or issubclass(type(x), _OPAQUE):
             continue
         seen[id(x)] = x
-        if isinstance(x, torch.Tensor) and x.is_meta:
+        if isinstance(x, kind):
             found[name] = x
         waiting.extend(_parts(name, x))
     return found
+
+
+def meta_tensors(module: torch.nn.Module) -> dict[str, torch.Tensor]:
+    return {name: x for name, x in all_of(module, torch.Tensor).items() if x.is_meta}
+
+
+def derive_weights(module: torch.nn.Module) -> None:
+    """Compute the attributes on the meta device that torch computes anew for each forward pass."""
+    for part in module.modules():
+        for hook in part._forward_pre_hooks.values():
+            if isinstance(hook, BasePruningMethod):
+                if getattr(part, hook._tensor_name).is_meta:
+                    hook(part, None)
+            elif isinstance(hook, WeightNorm | SpectralNorm) and getattr(part, hook.name).is_meta:
+                options = [False] if isinstance(hook, SpectralNorm) else []  # no power iteration
+                setattr(part, hook.name, hook.compute_weight(part, *options))
+        if isinstance(part, torch.nn.RNNBase) and any(
+            weight is not None and weight.is_meta for weight in part._flat_weights
+        ):
+            part._init_flat_weights()

@@ -2,21 +2,25 @@
 """load_into() and share_module(): modules whose weights are shared memory, not copies of it.
 
 Both change the module's own tensor objects, so that ties and optimizers go on referring to them.
-load_into() first checks all that it can, and then notes how to undo each step that it takes.
+load_into() has torch do the loading, with all of a module's hooks, under an Adoption (see _adopt).
 """
 
+import collections
 import contextlib
+import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
+from torch.nn.parameter import is_lazy
 
-from .._arrays import View, dtype_name, is_plain
+from .._arrays import dtype_name, is_plain
 from .._copy import compare
 from .._region import RegionLike
-from .._values import clone, share
-from ._meta import like, meta_tensors, swap
+from .._values import share
+from ._adopt import Adoption, identity, is_ordinary
+from ._meta import derive_weights, meta_tensors
 
 M = TypeVar("M", bound=torch.nn.Module)
 
@@ -47,62 +51,61 @@ def as_tensor(x: Any) -> torch.Tensor:
     return torch.from_numpy(array)
 
 
-def _adopt(
-    target: torch.Tensor, value: torch.Tensor, undo: contextlib.ExitStack, back_up: bool
-) -> None:
-    """Change the tensor itself, so that ties and optimizers go on referring to it."""
-    if target.is_meta:
-        value = like(target, value)
-        swap(target, value)
-        undo.callback(swap, target, value)
-    elif target.is_cpu and is_plain(target) and is_plain(value):
-        undo.callback(setattr, target, "data", target.data)
-        target.data = value.cpu()
-        torch.autograd.graph.increment_version(target)
-    else:
-        if back_up or target.is_cpu:
-            undo.callback(target.copy_, target.to("cpu", copy=True))
-        target.copy_(value)
-
-
-def _identity(tensor: torch.Tensor) -> object:
-    """Equal for tied weights, be they one tensor or several over the same elements."""
-    if not is_plain(tensor) or not tensor.numel() or type(tensor.data) is not torch.Tensor:
-        return id(tensor)
-    return tensor.untyped_storage()._cdata, tensor.storage_offset(), tensor.shape, tensor.stride()
+def _for_torch(state: Mapping[str, Any], named: Mapping[str, torch.Tensor]) -> dict[str, Any]:
+    """`state` with tensors for arrays. Extra state and other objects stay as they are."""
+    result: Any = collections.OrderedDict(state)
+    for key, x in state.items():
+        if isinstance(x, torch.Tensor):
+            wanted = not is_lazy(x)
+        else:
+            wanted = key in named or (
+                isinstance(x, np.ndarray | np.generic)
+                and bool(dtype_name(x.dtype.newbyteorder("=")))
+            )
+        if wanted and str(key).rpartition(".")[2] != _EXTRA_STATE:
+            result[key] = as_tensor(x)
+    if (metadata := getattr(state, "_metadata", None)) is not None:
+        # A load with assign=True leaves that choice in there.
+        result._metadata = {
+            prefix: {k: v for k, v in part.items() if k != "assign_to_params_buffers"}
+            for prefix, part in metadata.items()
+        }
+    return result  # type: ignore[no-any-return]
 
 
 def _same(a: torch.Tensor, b: torch.Tensor) -> bool:
-    if _identity(a) == _identity(b):
+    if (
+        identity(a) == identity(b)
+        or not (is_ordinary(a) and is_ordinary(b))
+        or a.is_meta
+        or b.is_meta
+    ):
         return True
-    return a.dtype == b.dtype and bool(compare(a.cpu(), b.cpu(), equal_nan=True))
+    return (
+        a.dtype == b.dtype
+        and a.shape == b.shape
+        and bool(compare(a.cpu(), b.cpu(), equal_nan=True))
+    )
 
 
-def _apart(values: list[torch.Tensor]) -> list[torch.Tensor]:
-    """The same values, with a clone in place of each that may overlap one before it in memory."""
-    views = {
-        index: View(value)
-        for index, value in enumerate(values)
-        if type(value) is torch.Tensor and is_plain(value) and value.numel()
-    }
-    result, ends = list(values), dict[torch.device, int]()
-    for index in sorted(views, key=lambda index: views[index].start):
-        value, view = values[index], views[index]
-        if view.start < ends.get(value.device, 0):
-            result[index] = clone(value) if value.is_cpu else value.clone()
-        else:
-            ends[value.device] = view.end
-    return result
+def _check_ties(state: Mapping[str, Any], named: Mapping[str, torch.Tensor]) -> None:
+    ties: dict[object, list[str]] = {}
+    for key in filter(state.__contains__, named):
+        ties.setdefault(identity(named[key]), []).append(key)
+    for first, *others in ties.values():
+        if not all(_same(state[first], state[key]) for key in others):
+            raise RuntimeError(f"{[first, *others]} are tied in the module, but differ")
 
 
-def _flaw(value: torch.Tensor, wanted: torch.Tensor) -> str | None:
-    if value.shape != wanted.shape:
-        return f"has shape {tuple(value.shape)}, not {tuple(wanted.shape)}"
-    if value.is_meta:
-        return "is on the meta device in the state, and so has no data"
-    if value.layout != wanted.layout and not wanted.is_meta:
-        return f"has layout {value.layout}, not {wanted.layout}"
-    return None
+def _wrong_shapes(state: Mapping[str, Any], named: Mapping[str, torch.Tensor]) -> list[str]:
+    return [
+        f"{key!r} has shape {tuple(state[key].shape)}, not {tuple(x.shape)}"
+        for key, x in named.items()
+        if key in state
+        and is_ordinary(x)
+        and is_ordinary(state[key])
+        and state[key].shape != x.shape
+    ]
 
 
 def _left_on_meta(names: list[str]) -> str:
@@ -110,6 +113,56 @@ def _left_on_meta(names: list[str]) -> str:
         f"{names} would stay on the meta device, with no data: build the module under "
         "cowshm.torch.meta_parameters(), or add them to the state"
     )
+
+
+def _load(
+    module: torch.nn.Module, state: Mapping[str, Any], strict: bool, undo: contextlib.ExitStack
+) -> IncompatibleKeys:
+    own = module.state_dict(keep_vars=True)
+    listed = {
+        key: x
+        for key, x in own.items()
+        if isinstance(x, torch.Tensor) and key.rpartition(".")[2] != _EXTRA_STATE
+    }
+    # A hook of state_dict() can list a copy under the name of the tensor itself.
+    named = listed | meta_tensors(module)
+    state = _for_torch(state, named)
+    _check_ties(state, named)
+    adoption = Adoption(module, state, undo)
+    with warnings.catch_warnings(), adoption:
+        warnings.filterwarnings("ignore", ".*copying from a non-meta parameter")
+        try:
+            result = module.load_state_dict(state, strict=False)
+        except RuntimeError as error:
+            causes = adoption.errors or _wrong_shapes(state, named) or [str(error)]
+            raise RuntimeError("; ".join(causes)) from error
+    # An override may give nothing.
+    missing, surplus = result or (
+        [k for k in own if k not in state],
+        [k for k in state if k not in own],
+    )
+    unexpected = []
+    for key in surplus:
+        if key not in state or not adoption.has(named.get(key)):
+            unexpected.append(key)
+        elif wrong := _wrong_shapes(state, {key: named[key]}):
+            raise RuntimeError(wrong[0])
+        else:
+            adoption.put(named[key], state[key])
+    missing = [key for key in missing if not adoption.has_filled(named.get(key))]
+    with torch.no_grad():
+        derive_weights(module)
+    reported = {id(named[key]) for key in missing if key in named}
+    left = [
+        key for key, x in meta_tensors(module).items() if id(x) not in reported and not is_lazy(x)
+    ]
+    problems = [f"missing keys {missing}"] if missing else []
+    problems += [f"unexpected keys {unexpected}"] if unexpected else []
+    problems += [_left_on_meta(left)] if left else []
+    if strict and problems:
+        raise RuntimeError("; ".join(problems))
+    adoption.finish()
+    return IncompatibleKeys(missing + left, unexpected)
 
 
 def load_into(
@@ -125,69 +178,21 @@ def load_into(
     that overlap, all but one are cloned. An entry of another dtype is converted, and one for a GPU
     is copied there. If anything is wrong it raises RuntimeError, and the module is unchanged.
     """
-    own = module.state_dict(keep_vars=True)
-    extra = [key for key in own if key.rpartition(".")[2] == _EXTRA_STATE]
-    tensors = {key: tensor for key, tensor in own.items() if key not in extra}
-    listed = set(map(id, tensors.values()))
-    unlisted = {k: t for k, t in meta_tensors(module).items() if id(t) not in listed}
-    # A hook of state_dict() can list a copy under the name of the tensor itself.
-    tensors |= unlisted
-    ties: dict[object, list[str]] = {}
-    for key, tensor in tensors.items():
-        ties.setdefault(_identity(tensor), []).append(key)
-
-    missing = [key for key in extra if key not in state]
-    problems, plan, left = [], [], []
-    for keys in ties.values():
-        given = {key: as_tensor(state[key]) for key in keys if key in state}
-        wanted = tensors[keys[0]]
-        flaws = [f"{key!r} {flaw}" for key, x in given.items() if (flaw := _flaw(x, wanted))]
-        if not given:
-            missing += [key for key in keys if key in own]
-            left += [key for key in keys if key not in own]
-        elif flaws:
-            problems.append(flaws[0])
-        else:
-            first, *others = given.values()
-            if all(_same(first, other) for other in others):
-                plan.append((keys, first.to(wanted.dtype)))
-            else:
-                problems.append(f"{list(given)} are tied in the module, but differ")
-
-    unexpected = [key for key in state if key not in own and key not in tensors]
-    extra = [key for key in extra if key in state]
-    if strict:
-        problems += [f"missing keys {missing}"] if missing else []
-        problems += [f"unexpected keys {unexpected}"] if unexpected else []
-        # Extra state may yet replace them.
-        problems += [_left_on_meta(left)] if left and not extra else []
-    refusal = f"cannot load into {type(module).__name__}"
-    if problems:
-        raise RuntimeError(f"{refusal}: {'; '.join(problems)}")
-
-    steps = [
-        (key, target, value.detach())
-        for (keys, _), value in zip(plan, _apart([value for _, value in plan]), strict=True)
-        for key, target in {id(tensors[key]): (key, tensors[key]) for key in keys}.values()
-    ]
-    # Copies to a GPU come last. So they need a backup only if extra state can still fail.
-    steps.sort(key=lambda step: not (step[1].is_meta or step[1].is_cpu))
-    with torch.no_grad(), contextlib.ExitStack() as undo:
-        for key, target, value in steps:
-            try:
-                _adopt(target, value, undo, back_up=bool(extra))
-            except RuntimeError as error:
-                raise RuntimeError(f"{refusal}: {key!r}: {error}") from error
-        for key in extra:
-            owner = module.get_submodule(key.rpartition(".")[0])
-            undo.callback(owner.set_extra_state, own[key])
-            owner.set_extra_state(state[key])
-        if extra or unlisted:
-            left = [k for k, t in meta_tensors(module).items() if id(t) not in listed]
-        if strict and left:
-            raise RuntimeError(f"{refusal}: {_left_on_meta(left)}")
+    # What hooks make has to be of the module's own sort, whatever mode the caller is in.
+    with torch._C.DisableTorchFunctionSubclass():  # a lazy tensor answers nothing
+        inference = any(x.is_inference() for x in (*module.parameters(), *module.buffers()))
+    grad = torch.is_grad_enabled() and not inference
+    with (
+        torch.inference_mode(inference),
+        torch.set_grad_enabled(grad),
+        contextlib.ExitStack() as undo,
+    ):
+        try:
+            keys = _load(module, state, strict, undo)
+        except RuntimeError as error:
+            raise RuntimeError(f"cannot load into {type(module).__name__}: {error}") from error
         undo.pop_all()
-    return IncompatibleKeys(missing + left, unexpected)
+    return keys
 
 
 def share_module(module: M, *, region: RegionLike = None) -> M:

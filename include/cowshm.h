@@ -26,5 +26,6 @@
 #include <cowshm/region.h>
 #include <cowshm/share.h>
 #include <cowshm/tensor.h>
+#include <cowshm/topic.h>
 
 #endif

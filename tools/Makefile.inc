@@ -21,6 +21,7 @@ cowshm_SOURCES = \
 	tools/cowshm/commands/show.c \
 	tools/cowshm/commands/stat.c \
 	tools/cowshm/commands/top.c \
+	tools/cowshm/commands/watch.c \
 	tools/cowshm/main.c \
 	tools/cowshm/output/line.h \
 	tools/cowshm/output/order.c \
@@ -53,7 +54,8 @@ cowshm_SOURCES = \
 	tools/cowshm/reports/prometheus.c \
 	tools/cowshm/reports/report.c \
 	tools/cowshm/reports/report.h \
-	tools/cowshm/reports/tables.c
+	tools/cowshm/reports/tables.c \
+	tools/cowshm/reports/topics.c
 EXTRA_DIST += tools/README
 dist_doc_DATA += docs/tool.md
 

@@ -41,6 +41,7 @@ enum cow_object_kind {
 	COW_OBJECT_SNAPSHOT, /* a buffer, its base, with some pages changed */
 	COW_OBJECT_QUEUE,
 	COW_OBJECT_COUNTS,
+	COW_OBJECT_TOPIC,
 };
 
 /* Something that takes up memory, and lives while it has a holder. */
@@ -63,7 +64,7 @@ enum cow_holder_kind {
 	COW_HOLDER_MEMBER,
 	COW_HOLDER_NAME,
 	COW_HOLDER_TICKET,
-	COW_HOLDER_QUEUE,
+	COW_HOLDER_QUEUE, /* or a topic */
 	COW_HOLDER_SNAPSHOT,
 };
 
@@ -72,7 +73,7 @@ struct cow_holder {
 	enum cow_holder_kind kind;
 	uint32_t count;			 /* of tickets, or of items in the queue; else 1 */
 	const struct cow_member *member; /* of COW_HOLDER_MEMBER, else NULL */
-	const struct cow_object *object; /* the queue or the snapshot, else NULL */
+	const struct cow_object *object; /* the queue, topic or snapshot, else NULL */
 	const char *name;		 /* of COW_HOLDER_NAME, else NULL */
 };
 

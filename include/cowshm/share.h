@@ -110,6 +110,7 @@ enum cow_name_kind {
 	COW_NAME_BUFFER, /* plain bytes, a tensor or a checkpoint */
 	COW_NAME_QUEUE,
 	COW_NAME_COUNTS,
+	COW_NAME_TOPIC,
 };
 
 /* The library makes these, and later releases may add fields at the end. */

@@ -102,7 +102,7 @@ static int read_value(struct cw_reader *reader, const char *name, uint32_t index
 	uint64_t whole;
 	int err;
 
-	if (context.kind == CW_QUEUE || context.kind == CW_COUNTS)
+	if (context.kind == CW_QUEUE || context.kind == CW_COUNTS || context.kind == CW_TOPIC)
 		return cw_fail(EPROTOTYPE, "region '%s': '%s' is not a buffer", reader->r->name,
 			       name);
 	if (is_view && !cw_fetch_view(reader, &context, &view))

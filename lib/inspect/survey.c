@@ -27,7 +27,8 @@ static enum cw_kind kind_at(const cow_survey *s, uint64_t context)
 static bool is_object(const struct cw_context *context)
 {
 	return context->kind == CW_BUFFER || context->kind == CW_VERSION ||
-	       context->kind == CW_COUNTS || (context->kind == CW_QUEUE && context->size);
+	       context->kind == CW_COUNTS || context->kind == CW_TOPIC ||
+	       (context->kind == CW_QUEUE && context->size);
 }
 
 static bool has_object(const cow_survey *s, uint64_t context)
@@ -132,7 +133,8 @@ static void add_object(cow_survey *s, uint32_t index)
 	static const enum cow_object_kind kinds[CW_KINDS] = { [CW_BUFFER] = COW_OBJECT_BUFFER,
 							      [CW_VERSION] = COW_OBJECT_SNAPSHOT,
 							      [CW_QUEUE] = COW_OBJECT_QUEUE,
-							      [CW_COUNTS] = COW_OBJECT_COUNTS };
+							      [CW_COUNTS] = COW_OBJECT_COUNTS,
+							      [CW_TOPIC] = COW_OBJECT_TOPIC };
 	const struct cw_context *context = &s->picture.contexts[index];
 
 	s->objects[s->info.objects].object = (struct cow_object){

@@ -2,6 +2,7 @@
 core_sources += \
 	lib/region/alive.c \
 	lib/region/alloc.c \
+	lib/region/backlog.c lib/region/backlog.h \
 	lib/region/bucket.c \
 	lib/region/budget.c \
 	lib/region/check.c \

@@ -9,6 +9,7 @@
 
 #include "os/bitmap.h"
 #include "os/memory.h"
+#include "region/backlog.h"
 #include "region/internal.h"
 
 #define STILL_TRIES 20
@@ -146,7 +147,7 @@ static int check_name(const struct cw_region *r, const struct cw_context *contex
 
 	REQUIRE(length <= COW_NAME_MAX && strnlen(record->text, length + 1) == length &&
 			record->hash == cw_hash(record->text, length) &&
-			record->kind <= COW_NAME_COUNTS,
+			record->kind <= COW_NAME_TOPIC,
 		"the name at %" PRIu64 " is damaged", context->offset);
 	return 0;
 }
@@ -154,6 +155,7 @@ static int check_name(const struct cw_region *r, const struct cw_context *contex
 static int survey_context(struct survey *s, uint32_t index)
 {
 	const struct cw_context context = s->r->contexts[index];
+	struct cw_backlog backlog;
 
 	REQUIRE(context.kind < CW_KINDS && context.pool < CW_POOLS, "context %u is of no kind",
 		index);
@@ -171,6 +173,9 @@ static int survey_context(struct survey *s, uint32_t index)
 		"context %u is out of bounds", index);
 	if (context.kind == CW_NAME && check_name(s->r, &context))
 		return -EUCLEAN;
+	REQUIRE(context.kind != CW_TOPIC ||
+			(cw_backlog_find(s->r, index, &backlog) && cw_backlog_sound(&backlog)),
+		"topic %u is impossible", index);
 	return context.slab ? survey_slot(s, &context) :
 			      survey_pages(s, &context, context.offset, context.pages);
 }
@@ -214,7 +219,8 @@ static bool owner_exists(const struct survey *s, const struct cw_hold *hold, uin
 		return value <= s->r->header->serial &&
 		       (!hold->link || is_live(s, hold->link, CW_SCOPE));
 	case CW_OWNER_ITEM:
-		return is_live(s, cw_low_context(value), CW_QUEUE);
+		return is_live(s, cw_low_context(value), CW_QUEUE) ||
+		       is_live(s, cw_low_context(value), CW_TOPIC);
 	default:
 		return false;
 	}

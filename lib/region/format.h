@@ -169,6 +169,7 @@ enum cw_kind {
 	CW_COUNTS,
 	CW_PIN,	  /* owns no bytes; keeps the blocks of its range from being punched */
 	CW_TRASH, /* an extent on its way back to the system */
+	CW_TOPIC, /* a struct cw_topic; holds its items */
 	CW_KINDS,
 };
 
@@ -178,7 +179,7 @@ enum cw_context_flags {
 	CW_WRITE_THROUGH = 1 << 2, /* COW_SHARED */
 };
 
-/* In cw_context.count: it is or was a name's value, so a lookup may count a hold on it. */
+/* In cw_context.count: it is or was in a name or a topic, so a reader may count a hold on it. */
 #define CW_NAMED (1U << 31)
 
 /* One version of some bytes. It lives while any hold refers to it. */
@@ -206,7 +207,7 @@ enum cw_owner_tag {
 	CW_OWNER_REGION,  /* 0: a published name */
 	CW_OWNER_CONTEXT, /* context index */
 	CW_OWNER_TICKET,  /* serial number: the generation that makes a stale ticket an error */
-	CW_OWNER_ITEM,	  /* position << CW_CONTEXT_BITS | the queue's context index */
+	CW_OWNER_ITEM,	  /* position << CW_CONTEXT_BITS | the queue's or topic's context */
 	CW_OWNER_DROPPED, /* member id: let go of, for the lock's next holder to drop */
 	CW_OWNER_TAGS,
 };
@@ -295,6 +296,53 @@ struct cw_name {
 	char text[];   /* ends with a zero byte */
 };
 
+/* A user of a topic is its member's id above this many bits of enum cw_use. */
+#define CW_USE_BITS 2
+#define CW_TOPIC_USERS 4096
+
+enum cw_use {
+	CW_JOINING,
+	CW_PUBLISHING,
+	CW_WAITED_FOR, /* a subscription with COW_WAIT */
+	CW_DROPPING,
+};
+
+struct cw_topic_user {
+	uint64_t state; /* truth: 0 if the entry is free */
+	/* Of a subscription, which alone writes them. */
+	uint64_t cursor;  /* truth: it wants no item before this position */
+	uint64_t depth;	  /* fixed while it lasts */
+	uint64_t dropped; /* for people only: before @cursor */
+};
+
+/* The item at position p is in slot p modulo their number. */
+struct cw_topic_slot {
+	uint64_t turn; /* p + 1, once subscribers may look */
+	uint64_t tag;
+	uint32_t hold; /* the topic has the item while this hold's owner is CW_OWNER_ITEM of p */
+	uint32_t reserved[3];
+};
+
+/* The bytes of a CW_TOPIC. Its slots number the least power of two that is not below @capacity. */
+struct cw_topic {
+	uint32_t capacity; /* fixed */
+	uint32_t history;  /* truth */
+	uint32_t top;	   /* truth: users from here on are free */
+	uint32_t reserved;
+	uint64_t changes;   /* rises after a user has come or gone */
+	uint64_t opened;    /* truth: publishers so far */
+	uint64_t cut_short; /* truth: what @opened was when a publisher last died */
+	struct cw_event room, item;
+
+	_Alignas(64) uint64_t lock; /* of the publishers */
+	uint64_t tail;		    /* the position of the next item, or of one just published */
+
+	_Alignas(64) uint64_t oldest; /* a hint, never too high: it has no item before this */
+
+	_Alignas(64) struct cw_topic_user users[CW_TOPIC_USERS];
+	struct cw_topic_slot slots[];
+};
+
 #define CW_TICKET_MAGIC "cowtkt1"
 
 /* The bytes of a cow_ticket, which travel outside the region. */
@@ -322,5 +370,7 @@ _Static_assert(sizeof(struct cw_context) == 48, "the format is fixed");
 _Static_assert(sizeof(struct cw_hold) == 16, "the format is fixed");
 _Static_assert(sizeof(struct cw_slab) == 160, "the format is fixed");
 _Static_assert(sizeof(struct cw_block) == 128, "the format is fixed");
+_Static_assert(sizeof(struct cw_topic_slot) == 32, "the format is fixed");
+_Static_assert(sizeof(struct cw_topic) == 192 + 32 * CW_TOPIC_USERS, "the format is fixed");
 
 #endif

@@ -153,7 +153,8 @@ static void destroy_all(struct cw_region *r, uint32_t doomed)
 			context->children = r->holds[child].link;
 			erase(r, child, &doomed);
 		}
-		if (context->kind == CW_SCOPE || context->kind == CW_QUEUE)
+		if (context->kind == CW_SCOPE || context->kind == CW_QUEUE ||
+		    context->kind == CW_TOPIC)
 			erase_unlisted(r, index, &doomed);
 		bury(r, index);
 	}

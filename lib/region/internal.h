@@ -152,7 +152,7 @@ void cw_hold_record(struct cw_region *r, uint32_t hold, uint32_t context, uint64
 
 /* lockfree.c */
 
-/* In a section: a hold on whatever is at @context now, if that was ever a name's. Else -ESTALE. */
+/* In a section: a hold on whatever is at @context now, if that allows lookups. Else -ESTALE. */
 int cw_hold_named(struct cw_region *r, uint32_t context, uint32_t *hold);
 
 /* spare.c */

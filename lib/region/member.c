@@ -16,6 +16,7 @@
 
 #include "os/limits.h"
 #include "os/memory.h"
+#include "region/backlog.h"
 #include "region/internal.h"
 
 /* Dead members whose holds one pass over the table drops. */
@@ -157,6 +158,8 @@ static int evict(struct cw_region *r, struct cw_membership *memberships, size_t 
 			spared = owner;
 			continue;
 		}
+		if (cw_owner_tag(owner) == CW_OWNER_MEMBER && cw_held(r, hold)->kind == CW_TOPIC)
+			cw_backlog_reap(r, r->holds[hold].context, cw_owner_value(owner));
 		cw_hold_seize(r, hold, owner);
 		/* The next reaping goes on from here. */
 		if (++dropped % DROPS_PER_CLOCK == 0 && cw_timeout_passed())

@@ -11,7 +11,8 @@
 
 #include "region/internal.h"
 
-static const char *const kind_names[] = { "a buffer", "a queue", "a set of pending counts" };
+static const char *const kind_names[] = { "a buffer", "a queue", "a set of pending counts",
+					  "a topic" };
 
 struct cw_event *cw_name_event(struct cw_region *r, const char *name)
 {
@@ -150,18 +151,13 @@ static uint64_t replacement(uint32_t index, uint64_t version, uint32_t value)
 	return (version << CW_CONTEXT_BITS | index) << CW_CONTEXT_BITS | value;
 }
 
-static void allow_lookups(struct cw_region *r, uint32_t value)
-{
-	__atomic_or_fetch(&r->contexts[value].count, CW_NAMED, __ATOMIC_SEQ_CST);
-}
-
 static void assign(struct cw_region *r, uint32_t index, const struct cw_binding *binding)
 {
 	const struct cw_context *context = &r->contexts[index];
 	struct cw_name *record = cw_name_record(r, index);
 	uint32_t old = value_of(r, index);
 
-	allow_lookups(r, binding->context);
+	cw_allow_lookups(r, binding->context);
 	record->kind = binding->kind;
 	cw_release(&r->header->replacing, replacement(index, record->version + 1, old));
 	/* The version first: a death in between announces the old bytes anew, and hides nothing. */
@@ -256,7 +252,7 @@ static int get_locked(struct cw_region *r, const char *name, enum cow_name_kind 
 	err = judge(r, name, seen, kind, *version);
 	if (!err) {
 		/* Format 1 had no such flag. */
-		allow_lookups(r, seen.value);
+		cw_allow_lookups(r, seen.value);
 		*hold = cw_hold_add(r, seen.value, cw_self(r));
 		*version = seen.version;
 	}

@@ -78,6 +78,12 @@ static inline uint32_t cw_count(const struct cw_context *context)
 	return cw_acquire(&context->count) & ~CW_NAMED;
 }
 
+/* Of a context that the caller holds: see cw_hold_named(). */
+static inline void cw_allow_lookups(struct cw_region *r, uint32_t context)
+{
+	__atomic_or_fetch(&r->contexts[context].count, CW_NAMED, __ATOMIC_SEQ_CST);
+}
+
 static inline uint64_t cw_last_member(const struct cw_region *r)
 {
 	return cw_load(&r->header->last_member) & CW_MEMBER_IDS;

@@ -52,7 +52,12 @@ static void recount(struct cw_region *r)
 		CW_POINT("repair.tallied");
 	}
 	for (uint32_t index = 1; index < contexts; index++) {
-		cw_release(&r->contexts[index].count, r->contexts[index].next);
+		uint32_t *count = &r->contexts[index].count, seen = cw_load(count);
+		uint32_t tally = r->contexts[index].next;
+
+		/* A publisher may be setting the flag, before its hold becomes a topic's. */
+		while (!cw_cas(count, &seen, tally ? tally | (seen & CW_NAMED) : 0))
+			;
 		CW_POINT("repair.counted");
 	}
 }

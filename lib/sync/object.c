@@ -20,6 +20,7 @@ static const struct {
 } kinds[] = {
 	[COW_NAME_QUEUE] = { "queue", CW_QUEUE },
 	[COW_NAME_COUNTS] = { "set of pending counts", CW_COUNTS },
+	[COW_NAME_TOPIC] = { "topic", CW_TOPIC },
 };
 
 void cw_object_blame(const struct cw_object *object)
@@ -57,7 +58,7 @@ static bool locate(struct cw_object *object, uint32_t index)
 	return true;
 }
 
-static int take(struct cw_object *object, uint32_t hold)
+int cw_object_take(struct cw_object *object, uint32_t hold)
 {
 	object->hold = hold;
 	if (!locate(object, object->region->core.holds[hold].context))
@@ -71,7 +72,7 @@ int cw_object_create(struct cw_object *object, size_t size)
 	uint32_t hold;
 	int err = cw_allocate(&object->region->core, &request, &hold);
 
-	return err ? err : take(object, hold);
+	return err ? err : cw_object_take(object, hold);
 }
 
 int cw_object_publish(struct cw_object *object)
@@ -93,7 +94,7 @@ int cw_object_open(struct cw_object *object)
 	uint32_t hold;
 	int err = hold_name(&object->region->core, object->name, object->kind, &hold);
 
-	return err ? err : take(object, hold);
+	return err ? err : cw_object_take(object, hold);
 }
 
 /* Whoever takes a lock in the object holds the object. */

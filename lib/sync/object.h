@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* What queues and sets of counts have in common: a named context, and a process's handle on it. */
+/* What queues, topics and sets of counts share: a named context, and a process's handle on it. */
 #ifndef CW_SYNC_OBJECT_H
 #define CW_SYNC_OBJECT_H
 
@@ -40,10 +40,12 @@ static inline int cw_object_check(const struct cw_object *object)
 	return 0;
 }
 
-/* The next four run with fork blocked. A zeroed handle of @size bytes, or NULL. */
+/* The next five run with fork blocked. A zeroed handle of @size bytes, or NULL. */
 void *cw_object_new(cow_region *region, enum cow_name_kind kind, const char *name, size_t size);
 /* Give it @size zeroed bytes, which nobody else can reach yet. */
 int cw_object_create(struct cw_object *object, size_t size);
+/* Give it a hold of this member's instead, also if this fails. */
+int cw_object_take(struct cw_object *object, uint32_t hold);
 /* -EEXIST if the name is taken. */
 int cw_object_publish(struct cw_object *object);
 int cw_object_open(struct cw_object *object);

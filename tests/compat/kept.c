@@ -14,11 +14,12 @@
 #include "compat/scratch.h"
 #include "region/format.h"
 
-#define NAMES 15
 #ifndef SAMPLE
 #define SAMPLE "region-v1"
 #define MIGRATES 1
 #endif
+/* Format 1 has no topics. */
+#define NAMES (MIGRATES ? 15 : 16)
 
 static cow_region *region;
 
@@ -110,6 +111,7 @@ static int count_name(const struct cow_name_info *info, void *count)
 	EQUAL(info->version, strcmp(info->name, "plain") ? 1 : 2);
 	EQUAL(info->kind, !strcmp(info->name, "queue")	? COW_NAME_QUEUE :
 			  !strcmp(info->name, "counts") ? COW_NAME_COUNTS :
+			  !strcmp(info->name, "topic")	? COW_NAME_TOPIC :
 							  COW_NAME_BUFFER);
 	++*(int *)count;
 	return 0;
@@ -248,6 +250,29 @@ Test(kept, queue_has_its_items_and_its_producers_ends)
 	EQUAL(cow_queue_pop(queue, 0, &item, &tag), -EPIPE);
 	cow_queue_close(queue);
 }
+
+#if !MIGRATES
+Test(kept, topic_has_its_history_and_none_of_its_dead_users)
+{
+	cow_subscription *subscription;
+	struct cow_topic_info info;
+	cow_topic *topic;
+	cow_buf *item;
+	uint64_t tag;
+
+	OK(cow_topic_open(region, "topic", 0, 0, &topic));
+	OK(cow_topic_stat(topic, &info, NULL, 0));
+	CHECK(info.capacity == 4 && info.published == 5 && !info.publishers && !info.subscribers);
+	OK(cow_subscribe(topic, 4, COW_WAIT, 4, &subscription));
+	for (unsigned expected = 3; expected < 5; expected++) {
+		OK(cow_subscription_receive(subscription, 0, &item, &tag));
+		EQUAL(tag, expected);
+		expect_buffer(item, 400 + tag, 0, SEED_ITEM + tag);
+	}
+	cow_subscription_close(subscription);
+	cow_topic_close(topic);
+}
+#endif
 
 Test(kept, counts_are_as_left_and_the_dead_claim_counts)
 {

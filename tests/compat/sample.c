@@ -95,6 +95,18 @@ static void add_queue(cow_region *region)
 	cow_queue_close(queue);
 }
 
+/* Of five items, the last two are its history. */
+static void add_topic(cow_region *region)
+{
+	cow_topic *topic;
+
+	OK(cow_topic_open(region, "topic", 4, COW_PUBLISHER, &topic));
+	OK(cow_topic_set_history(topic, 2));
+	for (unsigned tag = 0; tag < 5; tag++)
+		OK(cow_topic_publish(topic, buffer(region, 400 + tag, 0, SEED_ITEM + tag), tag, 0));
+	cow_topic_close(topic);
+}
+
 static void add_counts(cow_region *region)
 {
 	cow_pending_layout *layout;
@@ -122,6 +134,7 @@ static void prepare_to_die(cow_region *region)
 	cow_buf *pinned = t_lookup(region, "pinned"), *sparse;
 	cow_pending *set;
 	cow_queue *queue;
+	cow_topic *topic;
 	uint64_t scope;
 	uint32_t pin;
 
@@ -131,6 +144,8 @@ static void prepare_to_die(cow_region *region)
 	OK(cw_pin(r, cw_context_of(pinned->proxy)->offset, SAMPLE_PAGE, &pin));
 	OK(cw_name_claim(r, "claimed", &(uint32_t){ 0 }, &(uint64_t){ 0 }));
 	OK(cow_queue_open(region, "queue", 0, COW_PRODUCER, &queue));
+	OK(cow_topic_open(region, "topic", 0, COW_PUBLISHER, &topic));
+	OK(cow_subscribe(topic, 2, COW_WAIT, 2, &(cow_subscription *){ NULL }));
 	OK(cow_pending_open(region, "counts", &set));
 	OK(cow_pending_claim(set, 2, 1));
 	cow_release(buffer(region, 900, 0, SEED_LOST));
@@ -146,6 +161,7 @@ void sample_make(const char *path)
 	add_buffers(region);
 	add_tensors(region);
 	add_queue(region);
+	add_topic(region);
 	add_counts(region);
 	cow_region_close(region);
 	IN_CHILD (child) {

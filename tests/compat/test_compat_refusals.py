@@ -34,6 +34,8 @@ COMMANDS = [
     "stat {region}",
     "top {region} --count 1 --json",
 ]
+# The kept region has no topic.
+REFUSING = [*COMMANDS, "watch {region} frames"]
 
 
 def overwrite(at, data):
@@ -97,7 +99,7 @@ def test_every_command_that_takes_a_region_is_tried():
     commands = re.findall(r"^  (\w+)  ", cowshm("--help").stdout, re.MULTILINE)
     taking = {name for name in commands if "REGION" in cowshm(name, "--help").stdout}
     # doctor only asks who has the region's lock.
-    assert taking - {"doctor"} == {line.split()[0] for line in COMMANDS}
+    assert taking - {"doctor"} == {line.split()[0] for line in REFUSING}
 
 
 @pytest.mark.parametrize("line", COMMANDS)
@@ -107,7 +109,7 @@ def test_command_accepts_the_kept_region(run, line):
 
 
 @pytest.mark.parametrize("fault", SPOILERS)
-@pytest.mark.parametrize("line", COMMANDS)
+@pytest.mark.parametrize("line", REFUSING)
 def test_command_refuses_by_name_and_changes_nothing(region, run, line, fault):
     spoil, cause = SPOILERS[fault]
     spoil(region)

@@ -5,18 +5,6 @@
 
 #define ITEMS 4
 
-/* Plain buffers and slices take turns, for the two ways in which an item travels. */
-static cow_buf *make_item(cow_region *region, uint64_t tag)
-{
-	cow_buf *whole = t_buffer(region, 5000, 0, tag), *slice;
-
-	if (tag % 2)
-		return whole;
-	OK(cow_slice(whole, 0, 800, &slice));
-	cow_release(whole);
-	return slice;
-}
-
 static void create_queue(struct stage *stage)
 {
 	stage->extra = t_queue(stage->region, "queue", 2 * ITEMS, COW_CONSUMER);
@@ -27,7 +15,7 @@ static void push_items(struct stage *stage)
 	cow_queue *queue = t_queue(stage->region, "queue", 2 * ITEMS, COW_PRODUCER);
 
 	for (int tag = 0; tag < ITEMS; tag++) {
-		OK(cow_queue_push(queue, make_item(stage->region, tag), tag, 0));
+		OK(cow_queue_push(queue, t_item(stage->region, tag), tag, 0));
 		stage->progress = tag + 1;
 	}
 	cow_queue_close(queue);
@@ -48,7 +36,7 @@ static void queue_still_works(cow_region *region)
 	uint64_t capacity = t_queue_info(queue).capacity;
 
 	for (uint64_t tag = 0; tag < capacity; tag++)
-		OK(cow_queue_push(queue, make_item(region, tag), tag, 0));
+		OK(cow_queue_push(queue, t_item(region, tag), tag, 0));
 	EQUAL(drain(queue, 0), capacity);
 	cow_queue_close(queue);
 }
@@ -76,7 +64,7 @@ static void create_and_unlink(struct stage *stage)
 {
 	cow_queue *queue = t_queue(stage->region, "doomed", 2, COW_PRODUCER | COW_CONSUMER);
 
-	OK(cow_queue_push(queue, make_item(stage->region, 0), 0, 0));
+	OK(cow_queue_push(queue, t_item(stage->region, 0), 0, 0));
 	OK(cow_queue_unlink(stage->region, "doomed"));
 	cow_queue_close(queue);
 }

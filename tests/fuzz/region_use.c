@@ -133,6 +133,28 @@ static void use_queue(cow_region *region, const char *name)
 	cow_queue_close(queue);
 }
 
+static void use_topic(cow_region *region, const char *name)
+{
+	cow_subscription *subscription = NULL;
+	struct cow_topic_info info;
+	cow_topic *topic;
+	cow_buf *item;
+
+	if (!ok(cow_topic_open(region, name, 0, COW_PUBLISHER, &topic)))
+		return;
+	if (ok(cow_topic_stat(topic, &info, NULL, 0)))
+		ok(cow_subscribe(topic, info.capacity, COW_DROP_OLDEST, info.capacity,
+				 &subscription));
+	if (ok(cow_alloc(region, 100, 0, &item)) && !ok(cow_topic_publish(topic, item, 0, 0)))
+		cow_release(item);
+	for (int i = 0;
+	     subscription && i < MOST && ok(cow_subscription_receive(subscription, 0, &item, NULL));
+	     i++)
+		consume(item, 0);
+	cow_subscription_close(subscription);
+	cow_topic_close(topic);
+}
+
 static void use_counts(cow_region *region, const char *name)
 {
 	cow_pending *set, *clone;
@@ -159,6 +181,8 @@ static int use_name(const struct cow_name_info *info, void *region)
 {
 	if (info->kind == COW_NAME_QUEUE)
 		use_queue(region, info->name);
+	else if (info->kind == COW_NAME_TOPIC)
+		use_topic(region, info->name);
 	else if (info->kind == COW_NAME_COUNTS)
 		use_counts(region, info->name);
 	else
@@ -189,6 +213,9 @@ static int inspect_name(const struct cow_name_info *info, void *region)
 
 	if (info->kind == COW_NAME_QUEUE)
 		ok(cow_queue_inspect(region, info->name, &queue));
+	else if (info->kind == COW_NAME_TOPIC)
+		ok(cow_topic_inspect(region, info->name, &(struct cow_topic_info){ 0 },
+				     &(struct cow_subscription_info){ 0 }, 1));
 	else if (info->kind == COW_NAME_COUNTS)
 		ok(cow_pending_inspect(region, info->name, see_node, NULL));
 	if (!ok(cow_peek(region, info->name, &summary, see_entry, NULL)))

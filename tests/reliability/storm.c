@@ -40,12 +40,15 @@ static struct board {
 	int calls[WORKERS]; /* with a timeout: begun and ended, so odd while it is in one */
 	int stops[WORKERS]; /* likewise */
 	int blamed, failed;
+	uint64_t published[WORKERS]; /* tries, by the workers that have had each place */
 	uint64_t scope;
 	cow_ticket tickets[TICKETS];
 } * board;
 
 static cow_region *region;
 static cow_queue *queue;
+static cow_topic *topic;
+static cow_subscription *subscription;
 static cow_buf *slots[SLOTS];
 static uint64_t state;
 static int me;
@@ -139,12 +142,12 @@ static bool watch_end(struct watch watch, int err)
 }
 
 /* Make @call, which may use timeout_ms, under the watchdog. */
-#define WATCHED(call)                                     \
-	({                                                \
-		struct watch watch = watch_begin();       \
-		int timeout_ms = watch.timeout_ms;        \
-                                                          \
-		watch_end(watch, call);                   \
+#define WATCHED(call)                               \
+	({                                          \
+		struct watch watch = watch_begin(); \
+		int timeout_ms = watch.timeout_ms;  \
+                                                    \
+		watch_end(watch, call);             \
 	})
 
 static void allocate(void)
@@ -234,6 +237,44 @@ static void use_queue(cow_buf **slot)
 	}
 }
 
+/* A tag says who published the item, its number with that one, and its size. */
+static void publish(cow_buf **slot)
+{
+	uint64_t tag = (++board->published[me] * WORKERS + me) << 24 | cow_size(*slot);
+
+	if (!below(3))
+		describe(*slot);
+	if (WATCHED(cow_topic_publish(topic, *slot, tag, timeout_ms)))
+		*slot = NULL;
+}
+
+static void use_topic(cow_buf **slot)
+{
+	static uint64_t latest[WORKERS];
+	struct cow_subscription_info info;
+	cow_buf *got;
+	uint64_t tag;
+
+	if (!subscription || !below(32)) {
+		size_t depth = 1 + below(8);
+
+		cow_subscription_close(subscription);
+		memset(latest, 0, sizeof(latest));
+		OK(cow_subscribe(topic, depth, below(3) ? COW_DROP_OLDEST : COW_WAIT, below(depth),
+				 &subscription));
+		OK(cow_topic_set_history(topic, below(2) ? 0 : below(9)));
+	} else if (!below(3)) {
+		publish(slot);
+	} else if (WATCHED(cow_subscription_receive(subscription, timeout_ms, &got, &tag))) {
+		EQUAL(cow_size(got), tag % (1 << 24));
+		CHECK(tag > latest[(tag >> 24) % WORKERS]);
+		latest[(tag >> 24) % WORKERS] = tag;
+		OK(cow_subscription_stat(subscription, &info));
+		CHECK(info.overflow == COW_DROP_OLDEST || !info.dropped);
+		keep(got);
+	}
+}
+
 static void fork_and_edit(void)
 {
 	pid_t pid;
@@ -251,7 +292,7 @@ static void fork_and_edit(void)
 static void step(void)
 {
 	cow_buf **slot = &slots[below(SLOTS)];
-	size_t choice = below(200);
+	size_t choice = below(250);
 
 	if (!*slot || choice < 20)
 		allocate();
@@ -267,7 +308,9 @@ static void step(void)
 		use_names(*slot);
 	else if (choice < 198)
 		use_queue(slot);
-	else if (choice < 199)
+	else if (choice < 248)
+		use_topic(slot);
+	else if (choice < 249)
 		fork_and_edit();
 	else
 		OK(cow_region_check(region));
@@ -289,6 +332,7 @@ static _Noreturn void work(int index)
 	/* Below the killer, which would otherwise wait for a turn. */
 	OK(sched_setscheduler(0, SCHED_IDLE, &(struct sched_param){ 0 }));
 	OK(cow_queue_open(region, "queue", 8, COW_PRODUCER | COW_CONSUMER, &queue));
+	OK(cow_topic_open(region, "topic", 8, COW_PUBLISHER, &topic));
 	for (;;) {
 		step();
 		t_post(&board->steps[index]);

@@ -1,11 +1,12 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
-dist_doc_DATA += docs/pipelines.md docs/examples/pipeline.c
+dist_doc_DATA += docs/pipelines.md docs/topics.md docs/examples/pipeline.c
 
 check_PROGRAMS += tests/sync/sync tests/sync/threads docs/examples/pipeline
 TESTS += tests/sync/sync tests/sync/threads docs/examples/pipeline
 thread_tests += tests/sync/threads
 tests_sync_sync_SOURCES = tests/sync/helpers.h tests/sync/budget.c tests/sync/claims.c \
-	tests/sync/counts.c tests/sync/deaths.c tests/sync/errors.c tests/sync/queue.c
+	tests/sync/counts.c tests/sync/deaths.c tests/sync/errors.c tests/sync/queue.c \
+	tests/sync/topic.c tests/sync/topic_failures.c
 tests_sync_sync_CPPFLAGS = $(test_cppflags)
 tests_sync_sync_LDADD = $(test_libs)
 tests_sync_threads_CPPFLAGS = $(test_cppflags)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* Calls on queues and pending counts that have to succeed. */
+/* Calls on queues, topics and pending counts that have to succeed. */
 #ifndef TESTS_SYNC_HELPERS_H
 #define TESTS_SYNC_HELPERS_H
 
@@ -55,6 +55,82 @@ static inline void t_expect_item(cow_queue *queue, uint64_t expected)
 	EQUAL(tag, expected);
 	CHECK(t_holds(buf, tag));
 	cow_release(buf);
+}
+
+static inline cow_topic *t_topic(cow_region *region, size_t capacity, unsigned flags)
+{
+	cow_topic *topic;
+
+	OK(cow_topic_open(region, "topic", capacity, flags, &topic));
+	return topic;
+}
+
+static inline struct cow_topic_info t_topic_info(cow_topic *topic)
+{
+	struct cow_topic_info info;
+
+	OK(cow_topic_stat(topic, &info, NULL, 0));
+	return info;
+}
+
+static inline cow_subscription *t_subscribe(cow_topic *topic, size_t depth,
+					    enum cow_overflow overflow, size_t last)
+{
+	cow_subscription *subscription;
+
+	OK(cow_subscribe(topic, depth, overflow, last, &subscription));
+	return subscription;
+}
+
+static inline struct cow_subscription_info t_subscription_info(cow_subscription *subscription)
+{
+	struct cow_subscription_info info;
+
+	OK(cow_subscription_stat(subscription, &info));
+	return info;
+}
+
+/* Plain buffers and slices take turns, for the two ways in which an item travels. */
+static inline cow_buf *t_item(cow_region *region, uint64_t tag)
+{
+	cow_buf *whole = t_buffer(region, 5000, 0, tag), *slice;
+
+	if (tag % 2)
+		return whole;
+	OK(cow_slice(whole, 0, 800, &slice));
+	cow_release(whole);
+	return slice;
+}
+
+/* The items from @first to before @end, for which there must be room. */
+static inline void t_publish_items(cow_topic *topic, cow_region *region, uint64_t first,
+				   uint64_t end)
+{
+	for (uint64_t tag = first; tag < end; tag++)
+		OK(cow_topic_publish(topic, t_item(region, tag), tag, 0));
+}
+
+static inline int t_try_receive(cow_subscription *subscription)
+{
+	return cow_subscription_receive(subscription, 0, &(cow_buf *){ NULL }, NULL);
+}
+
+/* The next item has the bytes of its tag, which this gives. */
+static inline uint64_t t_receive_item(cow_subscription *subscription)
+{
+	uint64_t tag;
+	cow_buf *buf;
+
+	OK(cow_subscription_receive(subscription, T_PATIENCE_MS, &buf, &tag));
+	CHECK(t_holds(buf, tag));
+	cow_release(buf);
+	return tag;
+}
+
+static inline void t_expect_items(cow_subscription *subscription, uint64_t first, uint64_t end)
+{
+	for (uint64_t tag = first; tag < end; tag++)
+		EQUAL(t_receive_item(subscription), tag);
 }
 
 /* A set of one node. @max_dead may be T_CLAIMABLE. */

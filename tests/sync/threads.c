@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* Threads share one handle on a queue and one on a set of counts, while another thread forks. */
+/* Threads share handles on a queue, a topic and a set of counts, while another thread forks. */
 #include <pthread.h>
 
 #include "sync/helpers.h"
@@ -16,9 +16,11 @@ enum {
 
 static cow_region *region;
 static cow_queue *queue;
+static cow_topic *topic;
+static cow_subscription *all, *latest;
 static cow_pending *set;
 /* Plain, so that the sanitizer checks that the counts order the accesses. */
-static int times[ITEMS], produced[PAIRS];
+static int times[ITEMS], times_received[ITEMS], produced[PAIRS];
 static int became_ready;
 
 static void *produce(void *first)
@@ -30,6 +32,7 @@ static void *produce(void *first)
 		cow_buf *buf = t_buffer(region, 200, 0, tag), *kept = tag % 3 ? NULL : t_clone(buf);
 
 		OK(cow_queue_push(queue, buf, tag, T_PATIENCE_MS));
+		OK(cow_topic_publish(topic, t_item(region, tag), tag, T_PATIENCE_MS));
 		CHECK(!kept || t_holds(kept, tag));
 		cow_release(kept);
 		produced[start / EACH]++;
@@ -48,6 +51,12 @@ static void *consume(void *unused)
 		CHECK(t_holds(buf, tag));
 		cow_release(buf);
 		times[tag]++;
+		times_received[t_receive_item(all)]++;
+		if (!cow_subscription_receive(latest, 0, &buf, &tag)) {
+			CHECK(t_holds(buf, tag));
+			t_fill(t_mutable(buf), cow_size(buf), 0);
+			cow_release(buf);
+		}
 		OK(cow_pending_activate(set, PLAIN, false, &counts));
 		cw_add(&became_ready, counts.became_ready);
 	}
@@ -62,6 +71,9 @@ int main(void)
 
 	region = t_region(64 * MIB);
 	queue = t_queue(region, "queue", 8, COW_PRODUCER | COW_CONSUMER);
+	topic = t_topic(region, 8, COW_PUBLISHER);
+	all = t_subscribe(topic, 8, COW_WAIT, 0);
+	latest = t_subscribe(topic, 1, COW_DROP_OLDEST, 0);
 	OK(cow_pending_layout_new(&layout));
 	OK(cow_pending_layout_add(layout, ITEMS, 0, NULL));
 	OK(cow_pending_layout_add_claimable(layout, PAIRS, NULL));
@@ -80,13 +92,17 @@ int main(void)
 		EQUAL(produced[i], EACH);
 	OK(cow_pending_wait(set, PLAIN, COW_NODE_READY, T_PATIENCE_MS, NULL));
 	for (int tag = 0; tag < ITEMS; tag++)
-		EQUAL(times[tag], 1);
+		CHECK(times[tag] == 1 && times_received[tag] == 1);
 	for (size_t i = 0; i < CW_COUNT(threads); i++)
 		OK(pthread_join(threads[i], NULL));
 	EQUAL(became_ready, 1);
 
 	OK(cow_queue_unlink(region, "queue"));
 	cow_queue_close(queue);
+	OK(cow_topic_unlink(region, "topic"));
+	cow_subscription_close(all);
+	cow_subscription_close(latest);
+	cow_topic_close(topic);
 	cow_pending_close(set);
 	t_region_done(region);
 	return 0;

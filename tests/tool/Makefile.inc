@@ -18,7 +18,8 @@ EXTRA_DIST += \
 	tests/tool/test_tool_permissions.py \
 	tests/tool/test_tool_safetensors.py \
 	tests/tool/test_tool_show.py \
-	tests/tool/test_tool_stopped.py
+	tests/tool/test_tool_stopped.py \
+	tests/tool/test_tool_topics.py
 
 EXTRA_PROGRAMS += tests/bench/inspect
 tests_bench_inspect_LDADD = libcowshm.la

@@ -38,6 +38,7 @@ extern const struct command run_command;
 extern const struct command show_command;
 extern const struct command stat_command;
 extern const struct command top_command;
+extern const struct command watch_command;
 
 /* main.c */
 

@@ -23,6 +23,7 @@ static const struct command *const commands[] = {
 	&ls_command,
 	&stat_command,
 	&top_command,
+	&watch_command,
 	&map_command,
 	&show_command,
 	&rm_command,

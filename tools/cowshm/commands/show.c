@@ -135,21 +135,6 @@ static void split_path(struct show *show, const char *name, char *path)
 	}
 }
 
-static struct text value_text(enum cow_dtype dtype, union cow_value value)
-{
-	struct text out;
-
-	if (cow_dtype_kind(dtype) == 'c')
-		snprintf(out.text, sizeof(out.text), "%g%+gj", value.c[0], value.c[1]);
-	else if (cow_dtype_kind(dtype) == 'f')
-		snprintf(out.text, sizeof(out.text), "%g", isnan(value.f) ? NAN : value.f);
-	else if (dtype == COW_UINT64)
-		snprintf(out.text, sizeof(out.text), "%" PRIu64, value.u);
-	else
-		snprintf(out.text, sizeof(out.text), "%" PRId64, value.i);
-	return out;
-}
-
 /* In nested brackets, as NumPy prints an array. */
 static void print_corners(const struct show *show, int axis, int width,
 			  const union cow_value **next)

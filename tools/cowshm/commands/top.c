@@ -45,14 +45,23 @@ static void set_rate(json_t *rates, const char *key, int64_t now, int64_t before
 	json_object_set_new(rates, key, or_die(json_real((now - (double)before) / seconds)));
 }
 
-static int64_t pushed_in_all(const json_t *report)
+static int64_t sum_of(const json_t *report, const char *list, const char *key)
 {
-	const json_t *queues = json_object_get(report, "queues");
-	uint64_t pushed = 0;
+	const json_t *rows = json_object_get(report, list);
+	uint64_t sum = 0;
 
-	for (size_t i = 0; i < json_array_size(queues); i++)
-		pushed += number_at(json_array_get(queues, i), "pushed");
-	return pushed & INT64_MAX;
+	for (size_t i = 0; i < json_array_size(rows); i++)
+		sum += number_at(json_array_get(rows, i), key);
+	return sum & INT64_MAX;
+}
+
+/* Of a counter in all rows of a list, which may have lost some. */
+static void set_list_rate(json_t *rates, const json_t *now, const json_t *before, const char *list,
+			  const char *key, double seconds)
+{
+	int64_t sum = sum_of(now, list, key);
+
+	set_rate(rates, key, sum, MIN(sum_of(before, list, key), sum), seconds);
 }
 
 /* The region is open only meanwhile: a descriptor would keep its memory after the job's end. */
@@ -76,8 +85,9 @@ static int measure(struct top *top)
 		for (size_t i = 0; i < COUNT(keys); i++)
 			set_rate(rates, keys[i], number_at(top->report, keys[i]),
 				 number_at(before, keys[i]), seconds);
-		set_rate(rates, "pushed", pushed_in_all(top->report),
-			 MIN(pushed_in_all(before), pushed_in_all(top->report)), seconds);
+		set_list_rate(rates, top->report, before, "queues", "pushed", seconds);
+		if (json_array_size(json_object_get(top->report, "topics")))
+			set_list_rate(rates, top->report, before, "topics", "published", seconds);
 		json_object_set_new(top->report, "rates", rates);
 	}
 	json_decref(before);
@@ -101,7 +111,7 @@ static void print_rates(FILE *stream, const json_t *rates)
 	{
 		double rate = json_real_value(value);
 
-		if (!strcmp(key, "buffers") || !strcmp(key, "pushed"))
+		if (!strcmp(key, "buffers") || !strcmp(key, "pushed") || !strcmp(key, "published"))
 			fprintf(stream, "   %s %+.1f", key, rate);
 		else
 			fprintf(stream, "   %s %c%s", key, rate < 0 ? '-' : '+',
@@ -284,7 +294,7 @@ static int run(int argc, char **argv)
 const struct command top_command = {
 	.name = "top",
 	.usage = "REGION [--interval SECONDS] [--count N] [--json]",
-	.summary = "Watch a region's memory, processes and queues",
+	.summary = "Watch a region's memory, processes, queues and topics",
 	.help = "In the bar, # is used and + is the rest of what is committed. Keys: q quits, the\n"
 		"arrows scroll, and h, e, s, p and b sort the processes by a column. Without a\n"
 		"terminal it prints one frame after the other. It fails when the region goes.\n\n"

@@ -48,6 +48,8 @@ struct text size_text(uint64_t bytes);
 struct text age_text(int64_t seconds);
 /* "[2, 3]" */
 struct text shape_text(const struct cow_layout *layout);
+/* "-3", "0.5", "1+2j" */
+struct text value_text(enum cow_dtype dtype, union cow_value value);
 
 /* A JSON string, with bytes that are not UTF-8 written as \xNN. */
 json_t *json_text(const char *text);

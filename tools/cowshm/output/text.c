@@ -186,6 +186,21 @@ struct text shape_text(const struct cow_layout *layout)
 	return out;
 }
 
+struct text value_text(enum cow_dtype dtype, union cow_value value)
+{
+	struct text out;
+
+	if (cow_dtype_kind(dtype) == 'c')
+		snprintf(out.text, sizeof(out.text), "%g%+gj", value.c[0], value.c[1]);
+	else if (cow_dtype_kind(dtype) == 'f')
+		snprintf(out.text, sizeof(out.text), "%g", isnan(value.f) ? NAN : value.f);
+	else if (dtype == COW_UINT64)
+		snprintf(out.text, sizeof(out.text), "%" PRIu64, value.u);
+	else
+		snprintf(out.text, sizeof(out.text), "%" PRId64, value.i);
+	return out;
+}
+
 json_t *json_text(const char *text)
 {
 	char *valid = escape(text, is_unicode);

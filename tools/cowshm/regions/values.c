@@ -96,6 +96,14 @@ int read_value(struct source *source, int64_t element, union cow_value *out)
 	return error ? error : decode(source->layout.dtype, &raw, 1, out);
 }
 
+int decode_value(enum cow_dtype dtype, const void *at, union cow_value *out)
+{
+	union cow_value raw;
+
+	memcpy(&raw, at, cow_dtype_size(dtype));
+	return decode(dtype, &raw, 1, out);
+}
+
 struct scan {
 	struct source *source;
 	struct statistics found; /* with the sum for a mean */

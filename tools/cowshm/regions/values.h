@@ -28,5 +28,7 @@ static inline enum cow_dtype ordered_dtype(enum cow_dtype dtype)
 /* The element that is @element elements from the first, in memory. */
 int read_value(struct source *source, int64_t element, union cow_value *out);
 int read_statistics(struct source *source, struct statistics *out);
+/* One in this process's memory. */
+int decode_value(enum cow_dtype dtype, const void *at, union cow_value *out);
 
 #endif

@@ -11,6 +11,7 @@
 
 #include "output/line.h"
 #include "output/order.h"
+#include "reports/report.h"
 
 /* Longer tables are streamed, in columns as wide as this many rows need. */
 #define TABLE_ROWS 5000
@@ -65,6 +66,7 @@ static const struct description *describe(struct listing *listing, const struct 
 		[COW_KIND_BUNDLE] = { "bundle", "items" },
 	};
 	static const struct description queue = { .kind = "queue" }, counts = { .kind = "counts" };
+	static const struct description topic = { .kind = "topic" };
 	const struct inspection *inspection = listing->inspection;
 	struct remembered *known;
 	struct description *made;
@@ -72,6 +74,8 @@ static const struct description *describe(struct listing *listing, const struct 
 	struct cow_summary summary;
 	struct text shape;
 
+	if (row->object->kind == COW_OBJECT_TOPIC)
+		return &topic;
 	if (row->object->kind > COW_OBJECT_SNAPSHOT)
 		return row->object->kind == COW_OBJECT_QUEUE ? &queue : &counts;
 	if (cow_survey_describe(inspection->survey, row->object, row->binding, &summary)) {
@@ -148,16 +152,23 @@ static const struct cow_holder *next_holder(const struct inspection *inspection,
 	return holder;
 }
 
-static void add_holder_json(struct line *line, const struct inspection *inspection,
-			    const struct cow_holder *holder)
+static const char *holder_kind(const struct cow_holder *holder)
 {
 	static const char *const kinds[] = { "process", "name", "ticket", "queue", "snapshot" };
 
+	if (holder->kind == COW_HOLDER_QUEUE && holder->object->kind == COW_OBJECT_TOPIC)
+		return "topic";
+	return kinds[holder->kind];
+}
+
+static void add_holder_json(struct line *line, const struct inspection *inspection,
+			    const struct cow_holder *holder)
+{
 	if (holder->member) {
 		add(line, inspection->processes[holder->member->index].json);
 		return;
 	}
-	add_string(line, "{\"kind\": ", kinds[holder->kind]);
+	add_string(line, "{\"kind\": ", holder_kind(holder));
 	if (holder->object)
 		add_number(line, ", \"id\": ", holder->object->id);
 	if (holder->name || (holder->object && holder->object->name))
@@ -227,7 +238,8 @@ static void add_holder_text(struct line *line, const struct inspection *inspecti
 		add(line, "name ");
 		add_printable(line, holder->name);
 	} else {
-		add(line, holder->kind == COW_HOLDER_QUEUE ? "queue " : "snapshot ");
+		add(line, holder_kind(holder));
+		add(line, " ");
 		add_name(line, holder->object->name, holder->object);
 		if (holder->count > 1)
 			add_number(line, " x", holder->count);
@@ -451,6 +463,26 @@ static void sort(struct listing *listing, enum key key, bool reverse)
 	free(entries);
 }
 
+/* What follows the rows: the topics, and in JSON the lock and the end of the object. */
+static void print_rest(const struct inspection *inspection, bool json)
+{
+	json_t *rest = or_die(json_pack("{s:o}", "lock", lock_json(inspection))), *value;
+	const char *key;
+
+	report_topics(inspection, NULL, rest);
+	if (json) {
+		json_object_foreach(rest, key, value)
+		{
+			printf(",\n  \"%s\": ", key);
+			json_dumpf(value, stdout, JSON_ENCODE_ANY | JSON_ENSURE_ASCII);
+		}
+		fputs("\n}\n", stdout);
+	} else {
+		print_report_tables(stdout, rest);
+	}
+	json_decref(rest);
+}
+
 int listing_print(const struct inspection *inspection, enum format format, int key, bool reverse)
 {
 	/* A pipe's worth: its reader is woken for each write. */
@@ -471,21 +503,17 @@ int listing_print(const struct inspection *inspection, enum format format, int k
 	if (listing.count > TABLE_ROWS)
 		setvbuf(stdout, output, _IOFBF, sizeof(output));
 	if (format == FORMAT_JSON) {
-		json_t *lock = lock_json(inspection);
-
 		fputs("{\n  \"names\": [", stdout);
 		print_lines(&listing, true, true);
 		fputs(",\n  \"unnamed\": [", stdout);
 		print_lines(&listing, false, true);
-		fputs(",\n  \"lock\": ", stdout);
-		json_dumpf(lock, stdout, JSON_ENCODE_ANY | JSON_ENSURE_ASCII);
-		fputs("\n}\n", stdout);
-		json_decref(lock);
 	} else if (format == FORMAT_NAMES) {
 		print_lines(&listing, true, false);
 	} else {
 		print_table(&listing);
 	}
+	if (format != FORMAT_NAMES)
+		print_rest(inspection, format == FORMAT_JSON);
 	free(listing.rows);
 	free(listing.order);
 	free(listing.remembered);

@@ -25,6 +25,21 @@ static const struct figure queue_figures[] = {
 	{ "died", "producers so far that ended without closing it", false, true },
 	{ 0 },
 };
+static const struct figure topic_figures[] = {
+	{ "published", "items published so far", false, true },
+	{ "kept", "items that the topic holds" },
+	{ "history", "items that it keeps for late subscribers" },
+	{ "capacity", "its greatest depth and history" },
+	{ "publishers", "publishers' handles" },
+	{ "subscribers", "subscriptions" },
+	{ 0 },
+};
+static const struct figure subscription_figures[] = {
+	{ "depth", "items that may wait for the subscriber" },
+	{ "lag", "items that wait for it" },
+	{ "dropped", "items so far that it has lost by falling behind", false, true },
+	{ 0 },
+};
 static const struct figure counts_figures[] = {
 	{ "nodes", "nodes in the set" },
 	{ "pending", "inputs that they wait for" },
@@ -85,6 +100,8 @@ void print_prometheus(const json_t *report)
 	};
 	static const char *const by_process[] = { "member", "pid", "command", NULL };
 	static const char *const by_name[] = { "name", NULL };
+	static const char *const by_subscriber[] = { "topic", "member",	 "number",
+						     "pid",   "command", NULL };
 	json_t *whole = or_die(json_pack("[O]", report));
 	json_t *lock =
 		or_die(json_pack("[{s:i}]", "stalled",
@@ -95,6 +112,9 @@ void print_prometheus(const json_t *report)
 	print_family(report, json_object_get(report, "processes"), "process_", process_figures,
 		     by_process);
 	print_family(report, json_object_get(report, "queues"), "queue_", queue_figures, by_name);
+	print_family(report, json_object_get(report, "topics"), "topic_", topic_figures, by_name);
+	print_family(report, json_object_get(report, "subscriptions"), "subscription_",
+		     subscription_figures, by_subscriber);
 	print_family(report, json_object_get(report, "counts"), "counts_", counts_figures, by_name);
 	json_decref(lock);
 	json_decref(whole);

@@ -261,6 +261,7 @@ json_t *report_region(const struct inspection *inspection)
 	}
 	sort_rows(queues, "name", false);
 	sort_rows(counts, "name", false);
+	report_topics(inspection, NULL, report);
 	return report;
 }
 
@@ -342,6 +343,8 @@ json_t *report_object(const struct inspection *inspection, const struct cow_obje
 		add_family(inspection, object, for_people, report);
 	} else if (object->name && object->kind == COW_OBJECT_QUEUE) {
 		add_queue(inspection, object->name, add_list(report, "queues"));
+	} else if (object->name && object->kind == COW_OBJECT_TOPIC) {
+		report_topics(inspection, object, report);
 	} else if (object->name) {
 		counts = add_list(report, "counts");
 		add_counts(inspection, object->name, counts, add_list(report, "unfinished"));

@@ -22,9 +22,15 @@ json_t *report_region(const struct inspection *inspection);
 json_t *report_object(const struct inspection *inspection, const struct cow_object *object,
 		      const struct cow_binding *binding, bool for_people);
 
+/* topics.c */
+
+/* Give @report the lists topics and subscriptions: of all topics, or just of @only. */
+void report_topics(const struct inspection *inspection, const struct cow_object *only,
+		   json_t *report);
+
 /* tables.c */
 
-/* The tables of processes, queues and counts, as far as @report has any. */
+/* The tables of processes, queues, topics and counts, as far as @report has any. */
 void print_report_tables(FILE *stream, const json_t *report);
 
 /* prometheus.c */

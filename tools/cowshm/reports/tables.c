@@ -28,6 +28,27 @@ static const struct column queue_columns[] = {
 	{ ">PUSHED", "pushed" },     { ">PRODUCERS", "producers" }, { ">CONSUMERS", "consumers" },
 	{ ">FINISHED", "finished" }, { ">DIED", "died" },	    { 0 },
 };
+static const struct column topic_columns[] = {
+	{ "TOPIC", "name" },
+	{ ">PUBLISHED", "published" },
+	{ ">KEPT", "kept" },
+	{ ">HISTORY", "history" },
+	{ ">CAPACITY", "capacity" },
+	{ ">PUBLISHERS", "publishers" },
+	{ ">SUBSCRIBERS", "subscribers" },
+	{ 0 },
+};
+static const struct column subscription_columns[] = {
+	{ "SUBSCRIBED TO", "topic" },
+	{ ">PID", "pid" },
+	{ "COMMAND", "command" },
+	{ "STATE", "state" },
+	{ "OVERFLOW", "overflow" },
+	{ ">DEPTH", "depth" },
+	{ ">LAG", "lag" },
+	{ ">DROPPED", "dropped" },
+	{ 0 },
+};
 static const struct column counts_columns[] = {
 	{ "COUNTS", "name" },	   { ">NODES", "nodes" },     { ">NOT READY", "not_ready" },
 	{ ">READY", "ready" },	   { ">STARTED", "started" }, { ">COMPLETED", "completed" },
@@ -67,6 +88,8 @@ void print_report_tables(FILE *stream, const json_t *report)
 {
 	print_list(stream, report, "versions", version_columns);
 	print_list(stream, report, "queues", queue_columns);
+	print_list(stream, report, "topics", topic_columns);
+	print_list(stream, report, "subscriptions", subscription_columns);
 	print_list(stream, report, "counts", counts_columns);
 	print_list(stream, report, "unfinished", node_columns);
 	print_list(stream, report, "processes",

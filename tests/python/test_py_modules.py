@@ -24,6 +24,15 @@ pytestmark = pytest.mark.filterwarnings(
 X = torch.linspace(-1, 1, 96).view(3, 4, 8)
 
 
+@pytest.fixture(autouse=True, scope="module")
+def one_thread():
+    """The modules are tiny, and on a busy machine torch's threads mostly wait for each other."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
+
+
 class Custom(nn.Linear):
     def __init__(self):
         super().__init__(8, 8)

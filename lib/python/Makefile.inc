@@ -22,6 +22,7 @@ python_modules = \
 	lib/python/cowshm/_pickling.py \
 	lib/python/cowshm/_region.py \
 	lib/python/cowshm/_sync.py \
+	lib/python/cowshm/_topic.py \
 	lib/python/cowshm/_unread.py \
 	lib/python/cowshm/_values.py \
 	lib/python/cowshm/dask.py \
@@ -39,6 +40,7 @@ dist_doc_DATA += docs/python.md
 if HAVE_PYTHON
 EXTRA_PROGRAMS += python/cowshm/_core.abi3.so
 python_cowshm__core_abi3_so_SOURCES = \
+	lib/python/array.c \
 	lib/python/buffer.c \
 	lib/python/contents.c \
 	lib/python/copy.c \
@@ -49,6 +51,7 @@ python_cowshm__core_abi3_so_SOURCES = \
 	lib/python/queue.c \
 	lib/python/ranges.c lib/python/ranges.h \
 	lib/python/region.c \
+	lib/python/topic.c \
 	lib/python/wait.c
 python_cowshm__core_abi3_so_CPPFLAGS = -I$(srcdir)/include $(PYTHON_CPPFLAGS)
 python_cowshm__core_abi3_so_CFLAGS = $(AM_CFLAGS) -fPIC

@@ -225,6 +225,7 @@ static PyMethodDef methods[] = {
 	{ "equals", cw_buffer_equals, METH_O },
 	{ "describe", cw_buffer_describe, METH_VARARGS },
 	{ "layout", cw_buffer_layout, METH_NOARGS },
+	{ "plain_array", cw_buffer_plain_array, METH_NOARGS },
 	{ "entries", cw_buffer_entries, METH_NOARGS },
 	{ "label", cw_buffer_label, METH_VARARGS },
 	{ "extra", cw_buffer_extra, METH_NOARGS },
@@ -317,19 +318,22 @@ static PyObject *shared_at(PyObject *Py_UNUSED(module), PyObject *args)
 	return cw_buffer_new(cow_slice(buffer->object.handle, offset, size, &slice), &slice);
 }
 
-/* The Buffer that has these bytes. */
+PyObject *cw_buffer_lockable_at(const void *address, size_t size)
+{
+	return (PyObject *)(find(pinned_buffers, address, size) ?:
+				    find(shared_buffers, address, size));
+}
+
 static PyObject *lockable_at(PyObject *Py_UNUSED(module), PyObject *args)
 {
-	struct buffer *buffer;
+	PyObject *buffer;
 	void *address;
 	size_t size;
 
 	if (!cw_parse_range(args, &address, &size))
 		return NULL;
-	buffer = find(pinned_buffers, address, size);
-	if (!buffer)
-		buffer = find(shared_buffers, address, size);
-	return Py_NewRef(buffer ? (PyObject *)buffer : Py_None);
+	buffer = cw_buffer_lockable_at(address, size);
+	return Py_NewRef(buffer ? buffer : Py_None);
 }
 
 static int append_watched(struct cw_range *range, void *list)

@@ -2,7 +2,7 @@
 /* The module itself, and what its types have in common: errors and conversions. */
 #include "module.h"
 
-PyTypeObject *cw_region_type, *cw_buffer_type;
+PyTypeObject *cw_region_type, *cw_buffer_type, *cw_subscription_type;
 static PyObject *region_full_error;
 
 static PyObject *usual_exception(int err)
@@ -184,6 +184,9 @@ PyMODINIT_FUNC PyInit__core(void)
 	    (add_type(module, &cw_region_spec, &cw_region_type) ||
 	     add_type(module, &cw_buffer_spec, &cw_buffer_type) ||
 	     add_type(module, &cw_queue_spec, NULL) || add_type(module, &cw_pending_spec, NULL) ||
+	     add_type(module, &cw_topic_spec, NULL) ||
+	     add_type(module, &cw_subscription_spec, &cw_subscription_type) ||
+	     PyModule_AddFunctions(module, cw_array_functions) ||
 	     PyModule_AddFunctions(module, cw_region_functions) ||
 	     PyModule_AddFunctions(module, cw_buffer_functions) ||
 	     PyModule_AddFunctions(module, cw_copy_functions) ||

@@ -43,7 +43,7 @@ struct dims {
 	int64_t at[COW_MAX_DIMS + 1];
 };
 
-extern PyTypeObject *cw_region_type, *cw_buffer_type;
+extern PyTypeObject *cw_region_type, *cw_buffer_type, *cw_subscription_type;
 
 /* module.c */
 
@@ -114,6 +114,8 @@ extern PyMethodDef cw_buffer_functions[];
 PyObject *cw_buffer_new(int err, cow_buf *const *buf);
 /* The library has taken over the handle of a Buffer. */
 void cw_buffer_forget(PyObject *self);
+/* The pinned or shared-write Buffer that has these bytes, or NULL. It is borrowed. */
+PyObject *cw_buffer_lockable_at(const void *address, size_t size);
 /* Read the arguments (address, size). */
 int cw_parse_range(PyObject *args, void **address, size_t *size);
 
@@ -133,6 +135,15 @@ PyObject *cw_buffer_unbundle(PyObject *self, PyObject *unused);
 PyObject *cw_buffer_string(PyObject *self, PyObject *index);
 PyObject *cw_buffer_string_count(PyObject *self, PyObject *unused);
 
+/* array.c */
+
+extern PyMethodDef cw_array_functions[];
+
+/* A Buffer with a copy of a small dense array, as a tensor. */
+PyObject *cw_region_small_array(PyObject *self, PyObject *array);
+/* An array over a Buffer that is a dense tensor, and has no flags. */
+PyObject *cw_buffer_plain_array(PyObject *self, PyObject *unused);
+
 /* copy.c */
 
 extern PyMethodDef cw_copy_functions[];
@@ -151,8 +162,8 @@ PyObject *cw_comparison_tuple(const struct cow_comparison *result);
 
 extern PyMethodDef cw_gpu_functions[], cw_pipe_functions[];
 
-/* queue.c and pending.c */
+/* queue.c, topic.c and pending.c */
 
-extern PyType_Spec cw_queue_spec, cw_pending_spec;
+extern PyType_Spec cw_queue_spec, cw_topic_spec, cw_subscription_spec, cw_pending_spec;
 
 #endif

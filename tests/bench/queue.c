@@ -2,15 +2,11 @@
 /* Round trips and streams between processes: queues beside iceoryx and a Unix socket. */
 #include "bench/queue.h"
 
-#include <pthread.h>
 #include <signal.h>
-#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define ROUNDS 5
 #define CAPACITY 1024
-#define CHILDREN_MAX 16
 
 static const char *const channels[] = { "there", "back" };
 static cow_region *region;
@@ -57,88 +53,6 @@ static uint64_t queue_receive(size_t size)
 static const struct transport queue_transport = { queue_prepare, queue_clear, queue_open,
 						  queue_send, queue_receive };
 
-struct work {
-	const char *what;
-	const struct transport *transport;
-	size_t size;
-	bool there_and_back;
-	int pairs;	/* of processes */
-	uint64_t count; /* for each pair */
-	double ns[ROUNDS];
-};
-
-static struct {
-	pthread_barrier_t barrier;
-	uint64_t sum;
-	double starts[CHILDREN_MAX], stops[CHILDREN_MAX];
-} * shared;
-
-static void exchange(const struct work *work, int end, uint64_t count)
-{
-	const struct transport *transport = work->transport;
-	uint64_t sum = 0;
-
-	for (uint64_t i = 0; i < count; i++) {
-		if (!end)
-			transport->send(work->size, i);
-		if (end || work->there_and_back)
-			sum += transport->receive(work->size);
-		if (end && work->there_and_back)
-			transport->send(work->size, i);
-	}
-	__atomic_add_fetch(&shared->sum, sum, __ATOMIC_RELAXED);
-}
-
-/* The time runs from the first to start after a warm-up to the last to finish. */
-static _Noreturn void child(const struct work *work, int end, double *start, double *stop)
-{
-	work->transport->open(end);
-	pthread_barrier_wait(&shared->barrier);
-	exchange(work, end, work->count / 4);
-	pthread_barrier_wait(&shared->barrier);
-	*start = bench_ns();
-	exchange(work, end, work->count);
-	*stop = bench_ns();
-	pthread_barrier_wait(&shared->barrier);
-	exit(0);
-}
-
-static uint64_t sum_below(uint64_t count)
-{
-	return count * (count - 1) / 2;
-}
-
-/* Gives nanoseconds for each message or round trip. */
-static double run(const struct work *work)
-{
-	const int children = 2 * work->pairs;
-	pthread_barrierattr_t between_processes;
-	pid_t pids[CHILDREN_MAX];
-	int status;
-
-	pthread_barrierattr_init(&between_processes);
-	pthread_barrierattr_setpshared(&between_processes, PTHREAD_PROCESS_SHARED);
-	BENCH_OK(pthread_barrier_init(&shared->barrier, &between_processes, children));
-	shared->sum = 0;
-	if (work->transport->prepare)
-		work->transport->prepare();
-	for (int i = 0; i < children; i++) {
-		BENCH_NEED((pids[i] = fork()) >= 0);
-		if (!pids[i])
-			child(work, i % 2, &shared->starts[i], &shared->stops[i]);
-	}
-	for (int i = 0; i < children; i++)
-		BENCH_NEED(waitpid(pids[i], &status, 0) == pids[i] && !status);
-	if (work->transport->clear)
-		work->transport->clear();
-	BENCH_NEED(work->there_and_back ||
-		   shared->sum ==
-			   work->pairs * (sum_below(work->count / 4) + sum_below(work->count)));
-	qsort(shared->starts, children, sizeof(double), bench_order);
-	qsort(shared->stops, children, sizeof(double), bench_order);
-	return (shared->stops[children - 1] - shared->starts[0]) / (work->count * work->pairs);
-}
-
 enum {
 	TRIP,
 	TRIP_ICEORYX,
@@ -165,22 +79,9 @@ int main(void)
 	double ns[WORKS];
 
 	unsetenv("COWSHM_REGION");
-	shared = mmap(NULL, sizeof(*shared), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1,
-		      0);
-	BENCH_NEED(shared != MAP_FAILED);
-	for (int round = 0; round < ROUNDS; round++)
-		for (int i = 0; i < WORKS; i++)
-			works[i].ns[round] = run(&works[i]);
+	compare_works("Queues", works, WORKS, ns);
 	kill(daemon, SIGTERM);
 	waitpid(daemon, NULL, 0);
-
-	printf("Queues on %ld cores, ns each: median (least to most)\n",
-	       sysconf(_SC_NPROCESSORS_ONLN));
-	for (int i = 0; i < WORKS; i++) {
-		ns[i] = bench_median(works[i].ns, ROUNDS);
-		printf("  %-58s %9.1f  (%.1f to %.1f)\n", works[i].what, ns[i], works[i].ns[0],
-		       works[i].ns[ROUNDS - 1]);
-	}
 	bench_at_least("round trip: iceoryx's time over ours", ns[TRIP_ICEORYX] / ns[TRIP], 3);
 	bench_at_most("round trip: 64 MiB over 4 KiB", ns[TRIP_LARGE] / ns[TRIP], 1.5);
 	bench_at_least("1 to 1: millions a second", 1000 / ns[STREAM], 3);

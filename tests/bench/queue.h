@@ -1,12 +1,15 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* The ways of sending messages between processes that the queue benchmark compares. */
+/* The ways of sending messages between processes that the benchmarks compare. */
 #ifndef TESTS_BENCH_QUEUE_H
 #define TESTS_BENCH_QUEUE_H
 
+#include <pthread.h>
 #include <sys/types.h>
 
 #include "bench/bench.h"
 
+#define ROUNDS 5
+#define CHILDREN_MAX 16
 /* Messages of up to this size are filled and read; the bytes of larger ones are left alone. */
 #define FILLED_MAX 64
 
@@ -21,6 +24,24 @@ struct transport {
 	/* Gives the value of a filled message. */
 	uint64_t (*receive)(size_t size);
 };
+
+struct work {
+	const char *what;
+	const struct transport *transport;
+	size_t size;
+	bool there_and_back;
+	int pairs;	/* of processes */
+	uint64_t count; /* for each pair */
+	double ns[ROUNDS];
+};
+
+/* exchange.c */
+
+void share_barrier(pthread_barrier_t *barrier, int processes);
+/* Run them in turn, and print and give the median nanoseconds for each message or round trip. */
+void compare_works(const char *title, struct work *works, int count, double *ns);
+
+/* queue_peers.c */
 
 extern const struct transport socket_transport, iceoryx_transport;
 

@@ -6,6 +6,7 @@
 #include <iceoryx_binding_c/subscriber.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -49,11 +50,17 @@ const struct transport socket_transport = { socket_prepare, socket_clear, socket
 /* Waits for its word that it is ready, so that no client can reach another's daemon instead. */
 pid_t iceoryx_start(void)
 {
-	char line[256] = "";
+	static const char pools[] = "[general]\nversion = 1\n[[segment]]\n"
+				    "[[segment.mempool]]\nsize = 16384\ncount = 1000\n"
+				    "[[segment.mempool]]\nsize = 67108864\ncount = 4\n";
+	char line[256] = "", config[32];
+	int config_fd = memfd_create("pools", 0);
 	FILE *output;
 	int ends[2];
 	pid_t pid;
 
+	BENCH_NEED(write(config_fd, pools, strlen(pools)) == (ssize_t)strlen(pools));
+	snprintf(config, sizeof(config), "/proc/self/fd/%d", config_fd);
 	BENCH_OK(pipe(ends));
 	pid = fork();
 	BENCH_NEED(pid >= 0);
@@ -61,7 +68,8 @@ pid_t iceoryx_start(void)
 		prctl(PR_SET_PDEATHSIG, SIGTERM);
 		dup2(ends[1], STDOUT_FILENO);
 		dup2(ends[1], STDERR_FILENO);
-		execlp("iox-roudi", "iox-roudi", "--log-level=error", NULL);
+		execlp("iox-roudi", "iox-roudi", "--log-level=error", "--config-file", config,
+		       NULL);
 		perror("iox-roudi");
 		_exit(1);
 	}

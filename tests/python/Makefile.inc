@@ -21,6 +21,7 @@ EXTRA_DIST += \
 	tests/python/test_py_stored.py \
 	tests/python/test_py_stopped.py \
 	tests/python/test_py_sync.py \
+	tests/python/test_py_topics.py \
 	tests/python/test_py_torch.py \
 	tests/python/test_py_unread.py \
 	tests/python/test_py_values.py \

@@ -13,15 +13,25 @@ tests_sync_threads_CPPFLAGS = $(test_cppflags)
 tests_sync_threads_LDADD = tests/libsupport.la
 docs_examples_pipeline_LDADD = libcowshm.la
 
-EXTRA_PROGRAMS += tests/bench/queue tests/bench/pending
-tests_bench_queue_SOURCES = tests/bench/queue.c tests/bench/queue.h tests/bench/queue_peers.c
+EXTRA_PROGRAMS += tests/bench/queue tests/bench/topic tests/bench/pending
+exchange_sources = tests/bench/exchange.c tests/bench/queue.h tests/bench/queue_peers.c
+tests_bench_queue_SOURCES = tests/bench/queue.c $(exchange_sources)
 tests_bench_queue_CPPFLAGS = $(AM_CPPFLAGS) $(ICEORYX_CFLAGS)
 tests_bench_queue_LDADD = libcowshm.la -liceoryx_binding_c
+tests_bench_topic_SOURCES = tests/bench/topic.c tests/bench/topic.h tests/bench/topic_frames.c \
+	tests/bench/topic_zeromq.c $(exchange_sources)
+tests_bench_topic_CPPFLAGS = $(tests_bench_queue_CPPFLAGS)
+tests_bench_topic_LDADD = $(tests_bench_queue_LDADD) -lzmq
+EXTRA_DIST += tests/bench/python_topics.py
 tests_bench_pending_LDADD = libcowshm.la
-benchmarks += bench-queue bench-pending
+benchmarks += bench-queue bench-topic bench-pending
 
 bench-queue: tests/bench/queue
 	tests/bench/queue
+
+bench-topic: tests/bench/topic all
+	tests/bench/topic
+	PYTHONPATH='$(abs_builddir)/python' $(PYTHON) $(srcdir)/tests/bench/python_topics.py
 
 bench-pending: tests/bench/pending
 	tests/bench/pending

@@ -7,7 +7,8 @@ lookup(), load() and install().
 
 The private modules, of which each imports only those before it: _core (the C library), _imports,
 _arrays, _region, _gpu, _copy, _overlap, _pickling, _pack, _checkpoint, _clone, _unread,
-_multiprocessing, _values, _list, _load, _sync, _joblib, and then cowshm.torch and cowshm.dask.
+_multiprocessing, _values, _list, _load, _sync, _topic, _joblib, and then cowshm.torch and
+cowshm.dask.
 """
 
 import importlib
@@ -29,6 +30,7 @@ from ._load import load
 from ._multiprocessing import install, on_install
 from ._region import Region, default_region, stats
 from ._sync import Counts, InputState, Node, NodeState, PendingCounts, ProducerDiedError, Queue
+from ._topic import Subscription, Topic
 from ._values import (
     clone,
     empty,
@@ -55,6 +57,8 @@ __all__ = [
     "Region",
     "RegionFullError",
     "SharedList",
+    "Subscription",
+    "Topic",
     "__version__",
     "clone",
     "compare",

@@ -9,6 +9,7 @@ imported it, or a tensor arrives.
 
 import functools
 import math
+import re
 import sys
 from typing import Any, Literal, TypeAlias
 
@@ -26,6 +27,15 @@ NDARRAY, BUFFER, TENSOR, PARAMETER, GRAD, MEMORY = 0, 1, 2, 4, 8, 16
 
 # How the names start of the dtypes that NumPy gets from ml_dtypes.
 _ML_DTYPES = ("bfloat16", "float8_")
+
+_core.know_arrays(
+    np.ndarray,
+    [
+        np.dtype(name)
+        for name in _core.DTYPES
+        if re.fullmatch(r"bool|(u?int|float|complex)\d+", name)
+    ],
+)
 
 
 def loaded_torch() -> Any:

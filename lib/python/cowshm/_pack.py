@@ -319,6 +319,8 @@ def to_buffer(value: Any, region: _core.Region) -> _core.Buffer:
 
     A dense NumPy array becomes a tensor that C programs and the tool can read.
     """
+    if (small := region.small_array(value)) is not None:
+        return small
     packer = Packer(region)
     if type(value) is np.ndarray and value.flags.c_contiguous and packer.wants_array(value):
         name = dtype_name(value.dtype)
@@ -352,6 +354,8 @@ def _check_reach(block: Block | None, region: _core.Region) -> None:
 
 def from_buffer(buffer: _core.Buffer, framework: Framework = "numpy") -> Any:
     """The value in a buffer, which this takes over. `framework` is for those that C describes."""
+    if framework == "numpy" and (array := buffer.plain_array()) is not None:
+        return array
     kind = buffer.kind
     if kind != _core.KIND_BUNDLE:
         prepare_block(buffer)

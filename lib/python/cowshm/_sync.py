@@ -21,6 +21,7 @@ from ._pack import from_buffer, to_buffer
 from ._region import RegionLike, fresh_name, reach, resolve, tidying
 
 H = TypeVar("H")
+S = TypeVar("S", _core.Queue, _core.Topic)
 
 _ROLES = {
     None: _core.PRODUCER | _core.CONSUMER,
@@ -113,7 +114,7 @@ os.register_at_fork(
 
 
 class ProducerDiedError(EOFError):
-    """A queue has ended, and one of its producers died, raised or aborted."""
+    """A queue or a topic has ended, and one of its senders died, raised or aborted."""
 
 
 def _dropped_by_failure() -> bool:
@@ -131,11 +132,90 @@ def _dropped_by_failure() -> bool:
 def _fail_with_the_script() -> None:
     if hasattr(sys, "last_value") and not hasattr(sys, "ps1"):
         for named in list(_live):
-            if isinstance(named, Queue):
+            if isinstance(named, _Sender):
                 named._fail()
 
 
-class Queue(_Named[_core.Queue]):
+class _Sender(_Named[S]):
+    """What a queue's producer and a topic's publisher do alike."""
+
+    def _outlet(self) -> S:
+        """The handle to send through."""
+        return self._open()
+
+    def _send(self, obj: object, timeout: float | None) -> None:
+        try:
+            if timeout is None or not timeout >= 0:
+                self._outlet().push(to_buffer(obj, self._region), timeout)
+                return
+            # Packing allocates, which a stopped member can hold up.
+            deadline = time.monotonic() + timeout
+            outer = _core.set_deadline(deadline)
+            try:
+                handle, buffer = self._outlet(), to_buffer(obj, self._region)
+            finally:
+                _core.set_deadline(outer)
+            handle.push(buffer, max(deadline - time.monotonic(), 0))
+        except TimeoutError as error:
+            raise queue.Full(error.strerror) from None
+
+    def _fail(self) -> None:
+        handle = getattr(self, "_handle", None)  # __init__ may have raised
+        if handle is not None:
+            handle.fail()
+
+    def abort(self) -> None:
+        """close(), for a sender that has failed: its receivers get ProducerDiedError."""
+        self._fail()
+        self.close()
+
+    def __exit__(self, *exception: object) -> None:
+        error = exception[1] if exception else None
+        if error is not None and not (isinstance(error, SystemExit) and not error.code):
+            self._fail()
+        super().__exit__()
+
+    def __del__(self) -> None:
+        if _dropped_by_failure():
+            self._fail()
+
+
+class _Receiver:
+    """What a queue's consumer and a topic's subscriber do alike."""
+
+    _framework: Framework
+
+    def _open(self) -> _core.Queue | _core.Subscription:
+        raise NotImplementedError
+
+    def get(self, block: bool = True, timeout: float | None = None) -> Any:
+        """Take the oldest item. Raises queue.Empty in the end, or EOFError at the stream's end."""
+        # No variable has the handle, which a traceback would keep open after close().
+        try:
+            buffer = self._open().pop(timeout if block else 0)
+        except TimeoutError as error:
+            raise queue.Empty(error.strerror) from None
+        except BrokenPipeError as error:
+            ended = ProducerDiedError if self._open().lost() else EOFError
+            raise ended(error.strerror) from None
+        return from_buffer(buffer, self._framework)
+
+    def get_nowait(self) -> Any:
+        return self.get(False)
+
+    def __iter__(self) -> Iterator[Any]:
+        """The items until the stream's end. Raises ProducerDiedError there if it came early."""
+        while True:
+            try:
+                item = self.get()
+            except ProducerDiedError:
+                raise
+            except EOFError:
+                return
+            yield item
+
+
+class Queue(_Sender[_core.Queue], _Receiver):
     """A bounded queue of any picklable values, whose arrays are not copied if they are in a region.
 
     With a `name` it is opened, or created with room for `maxsize` items. Otherwise it gets a fresh
@@ -179,70 +259,10 @@ class Queue(_Named[_core.Queue]):
 
     def put(self, obj: object, block: bool = True, timeout: float | None = None) -> None:
         """Append a snapshot of `obj`, taken before this returns. Raises queue.Full in the end."""
-        timeout = timeout if block else 0
-        try:
-            if timeout is None or not timeout >= 0:
-                self._open().push(to_buffer(obj, self._region), timeout)
-                return
-            # Packing allocates, which a stopped member can hold up.
-            deadline = time.monotonic() + timeout
-            outer = _core.set_deadline(deadline)
-            try:
-                handle, buffer = self._open(), to_buffer(obj, self._region)
-            finally:
-                _core.set_deadline(outer)
-            handle.push(buffer, max(deadline - time.monotonic(), 0))
-        except TimeoutError as error:
-            raise queue.Full(error.strerror) from None
-
-    def get(self, block: bool = True, timeout: float | None = None) -> Any:
-        """Take the oldest item. Raises queue.Empty in the end, or EOFError at the queue's end."""
-        handle = self._open()
-        try:
-            buffer = handle.pop(timeout if block else 0)
-        except TimeoutError as error:
-            raise queue.Empty(error.strerror) from None
-        except BrokenPipeError as error:
-            ended = ProducerDiedError if handle.lost() else EOFError
-            raise ended(error.strerror) from None
-        return from_buffer(buffer, self._framework)
-
-    def _fail(self) -> None:
-        handle = getattr(self, "_handle", None)  # __init__ may have raised
-        if handle is not None:
-            handle.fail()
-
-    def abort(self) -> None:
-        """close(), for a producer that has failed: its consumers get ProducerDiedError."""
-        self._fail()
-        self.close()
-
-    def __exit__(self, *exception: object) -> None:
-        error = exception[1] if exception else None
-        if error is not None and not (isinstance(error, SystemExit) and not error.code):
-            self._fail()
-        super().__exit__()
-
-    def __del__(self) -> None:
-        if _dropped_by_failure():
-            self._fail()
+        self._send(obj, timeout if block else 0)
 
     def put_nowait(self, obj: object) -> None:
         self.put(obj, False)
-
-    def get_nowait(self) -> Any:
-        return self.get(False)
-
-    def __iter__(self) -> Iterator[Any]:
-        """The items until the queue's end. Raises ProducerDiedError there if it came early."""
-        while True:
-            try:
-                item = self.get()
-            except ProducerDiedError:
-                raise
-            except EOFError:
-                return
-            yield item
 
     def stats(self) -> dict[str, int]:
         """capacity, depth, pushed, producers, consumers, and producers finished and died."""

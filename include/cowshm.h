@@ -27,5 +27,6 @@
 #include <cowshm/share.h>
 #include <cowshm/tensor.h>
 #include <cowshm/topic.h>
+#include <cowshm/watch.h>
 
 #endif

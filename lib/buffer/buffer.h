@@ -124,9 +124,10 @@ struct cw_shard {
 struct cow_region {
 	struct cw_region core;
 	unsigned opens;
-	struct cw_proxy **listed; /* by context: the proxies that others may hold too */
 	bool lost;		  /* a fork left this process without a window */
+	struct cw_proxy **listed; /* by context: the proxies that others may hold too */
 	cow_region *next;
+	struct cw_relay *relay;	    /* while it has watches */
 	struct cw_membership child; /* during a fork */
 	char *copies;		    /* during a fork, instead: copies for the child */
 	size_t copies_size;

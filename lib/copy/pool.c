@@ -13,13 +13,13 @@
 #include <fenv.h>
 #include <limits.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "copy/kernels.h"
 #include "os/error.h"
 #include "os/limits.h"
+#include "os/thread.h"
 #include "os/wait.h"
 
 #define MOST_THREADS 256
@@ -162,20 +162,10 @@ static void *help(void *unused)
 
 static void start_helpers(int count)
 {
-	/* Blocked, these would kill the process without running the program's handler. */
-	static const int faults[] = { SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS };
-	sigset_t blocked, before;
-	pthread_t thread;
-
-	sigfillset(&blocked);
-	for (size_t i = 0; i < CW_COUNT(faults); i++)
-		sigdelset(&blocked, faults[i]);
-	pthread_sigmask(SIG_SETMASK, &blocked, &before);
-	for (; count && !pthread_create(&thread, NULL, help, NULL); count--) {
+	for (pthread_t thread; count && !cw_os_thread_start(&thread, help, NULL); count--) {
 		pthread_detach(thread);
 		cw_add(&pool.helpers, 1);
 	}
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
 static bool take_pool(void)

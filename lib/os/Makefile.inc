@@ -8,7 +8,9 @@ core_sources += \
 	lib/os/memory.c lib/os/memory.h \
 	lib/os/pagemap.c lib/os/pagemap.h \
 	lib/os/pin.c lib/os/pin.h \
+	lib/os/socket.c lib/os/socket.h \
 	lib/os/testing.c lib/os/testing.h \
+	lib/os/thread.c lib/os/thread.h \
 	lib/os/timeout.c lib/os/timeout.h \
 	lib/os/util.h \
 	lib/os/wait.c lib/os/wait.h

@@ -10,6 +10,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -70,6 +71,13 @@ int cw_os_memfd(const char *name)
 	if (fd >= 0)
 		fchmod(fd, 0600);
 	return fd;
+}
+
+int cw_os_datagram_socket(void)
+{
+	const int type = SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK;
+
+	return above_stdio(cw_fault(EMFILE) ? -1 : socket(AF_UNIX, type, 0), "a socket");
 }
 
 int cw_os_reopen(int fd, int flags)

@@ -11,6 +11,7 @@
  */
 int cw_os_open(int folder, const char *path, int flags);
 int cw_os_memfd(const char *name);
+int cw_os_datagram_socket(void);
 int cw_os_dup(int fd);
 /* Give @fd another number, if possible not a low one. It stays as it is on failure. */
 int cw_os_renumber(int fd);

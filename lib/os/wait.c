@@ -43,6 +43,18 @@ void cw_os_futex_wake(uint32_t *word, int sleepers)
 	syscall(SYS_futex, word, FUTEX_WAKE, sleepers, NULL, NULL, 0);
 }
 
+void cw_os_futex_wait_groups(uint32_t *word, uint32_t value, uint32_t groups, uint64_t deadline)
+{
+	struct timespec until = { .tv_sec = deadline / NS_PER_S, .tv_nsec = deadline % NS_PER_S };
+
+	syscall(SYS_futex, word, FUTEX_WAIT_BITSET, value, &until, NULL, groups);
+}
+
+void cw_os_futex_wake_groups(uint32_t *word, uint32_t groups)
+{
+	syscall(SYS_futex, word, FUTEX_WAKE_BITSET, INT32_MAX, NULL, NULL, groups);
+}
+
 void cw_os_pause(uint64_t ns)
 {
 	syscall(SYS_nanosleep, &(struct timespec){ .tv_nsec = ns }, NULL);

@@ -33,6 +33,9 @@ uint64_t cw_os_deadline(int timeout_ms);
  */
 int cw_os_futex_wait(uint32_t *word, uint32_t value, unsigned most_ms, uint64_t deadline);
 void cw_os_futex_wake(uint32_t *word, int sleepers);
+/* The same, for sleepers that only want waking for some of 32 groups, a bit for each. */
+void cw_os_futex_wait_groups(uint32_t *word, uint32_t value, uint32_t groups, uint64_t deadline);
+void cw_os_futex_wake_groups(uint32_t *word, uint32_t groups);
 
 /* Sleep for under a second. Unlike usleep(), it is no cancellation point. */
 void cw_os_pause(uint64_t ns);

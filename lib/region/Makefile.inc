@@ -6,6 +6,7 @@ core_sources += \
 	lib/region/bucket.c \
 	lib/region/budget.c \
 	lib/region/check.c \
+	lib/region/event.c \
 	lib/region/folder.c lib/region/folder.h \
 	lib/region/format.h \
 	lib/region/heap.c \

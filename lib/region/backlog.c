@@ -175,7 +175,7 @@ void cw_backlog_mend(const struct cw_backlog *backlog)
 		return;
 	cw_cas(turn, &seen, tail + 1);
 	CW_POINT("topic.mended");
-	cw_event_signal(&backlog->topic->item);
+	cw_event_signal(backlog->r, &backlog->topic->item);
 }
 
 struct cw_topic_user *cw_user_claim(const struct cw_backlog *backlog)
@@ -221,7 +221,8 @@ void cw_user_end(const struct cw_backlog *backlog, struct cw_topic_user *user, u
 	cw_cas(&user->state, &state, 0);
 	CW_POINT("topic.left");
 	cw_add(&topic->changes, 1);
-	cw_event_signal(cw_use_of(state) == CW_PUBLISHING ? &topic->item : &topic->room);
+	cw_event_signal(backlog->r,
+			cw_use_of(state) == CW_PUBLISHING ? &topic->item : &topic->room);
 }
 
 static void seize(const struct cw_backlog *backlog, uint64_t position, uint32_t hold, void *unused)

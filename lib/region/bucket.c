@@ -107,7 +107,7 @@ void cw_name_unlink(struct cw_region *r, uint32_t context)
 	CW_POINT("name.unlinked");
 	/* Before anything else of it changes. */
 	set_relinks(r, r->header->relinks + 2);
-	cw_event_signal(cw_name_event(r, record->text));
+	cw_event_signal(r, cw_name_event(r, record->text));
 	shrink(r);
 }
 

@@ -66,10 +66,15 @@ struct cw_marks {
 	uint64_t words[CW_MARK_WORDS];
 };
 
-/* Something to sleep on. Sleepers also wake on a timer, since a waker can die before it wakes. */
+/* Something to wait for. Waiters also look on a timer, since a waker can die before it wakes. */
 struct cw_event {
-	uint32_t word; /* a count in steps of 2; bit 0 says that somebody may be asleep */
+	uint32_t word; /* hints: who may be waiting, and above that a count of wakings */
 };
+
+#define CW_EVENT_SLEEPER 0x1U	   /* threads asleep on the word */
+#define CW_EVENT_RELAY 0x2U	   /* watches that have no channel */
+#define CW_EVENT_CHANNELS 0x3fffcU /* a watch each */
+#define CW_EVENT_WAITERS (CW_EVENT_SLEEPER | CW_EVENT_RELAY | CW_EVENT_CHANNELS)
 
 /* All derived. */
 struct cw_pool_state {
@@ -142,12 +147,14 @@ struct cw_header {
 	_Alignas(64) uint64_t large_spares[CW_LARGE_SPARES]; /* hints: pages << 32 | hold, or 0 */
 	struct cw_marks spares, spares_before;		     /* hints */
 	struct cw_marks dropped;			     /* derived */
+
+	_Alignas(64) uint32_t relayed; /* hint: a count, on which relay threads sleep */
 };
 
 /* A member is alive while the file's byte at offset @id is locked. */
 struct cw_member {
-	uint64_t id; /* truth: 0 if the entry is free */
-	uint64_t reserved;
+	uint64_t id;	  /* truth: 0 if the entry is free */
+	uint64_t network; /* hint: 0, or the namespace in which its watches may have channels */
 	/* For people only. */
 	uint64_t joined_ms;
 	uint64_t pid_namespace;

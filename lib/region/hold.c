@@ -158,7 +158,7 @@ static void destroy_all(struct cw_region *r, uint32_t doomed)
 			erase_unlisted(r, index, &doomed);
 		bury(r, index);
 	}
-	cw_event_signal(&r->header->freed);
+	cw_event_signal(r, &r->header->freed);
 }
 
 void cw_context_destroy(struct cw_region *r, uint32_t context)

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /*
- * Locks and events between processes that may die, or be stopped.
+ * Locks between processes that may die, or be stopped.
  *
  * A lock word names its owner by member id. Ids are never reused and death is final, so a waiter
  * that finds the owner dead can swap the word for its own without fear that it changed hands in
@@ -16,9 +16,8 @@
 
 /* About as long as the longest common critical section. */
 #define SPINS 200
-/* Nothing wakes a sleeper when the owner dies, or when a waker does. These bound the delay. */
+/* Nothing wakes a sleeper when the owner dies. This bounds the delay. */
 #define LOCK_POLL_MS 10
-#define EVENT_POLL_MS 50
 /* An owner that has only lost its turn is usually back within this. */
 #define BRIEF_NS (10 * CW_MS)
 #define PAUSE_NS UINT64_C(50000)
@@ -226,24 +225,4 @@ bool cw_observed(struct cw_region *r, uint64_t token)
 	/* Pairs with the swap that takes the lock: whoever changed what was read shows below. */
 	cw_guess_end();
 	return !cw_acquire(&r->header->lock) && cw_load(&r->header->epoch) == token;
-}
-
-uint32_t cw_event_arm(struct cw_event *event)
-{
-	/* Pairs with the waker's barrier: it sees this bit, or the sleeper sees its change. */
-	return __atomic_or_fetch(&event->word, 1, __ATOMIC_SEQ_CST);
-}
-
-int cw_event_sleep(struct cw_event *event, uint32_t armed, uint64_t deadline)
-{
-	return cw_os_futex_wait(&event->word, armed, EVENT_POLL_MS, deadline);
-}
-
-void cw_event_wake(struct cw_event *event)
-{
-	uint32_t seen = cw_load(&event->word);
-
-	/* If the swap fails, another waker has done it. */
-	if (seen & 1 && cw_cas(&event->word, &seen, seen + 1))
-		cw_os_futex_wake(&event->word, INT_MAX);
 }

@@ -175,6 +175,7 @@ static int evict(struct cw_region *r, struct cw_membership *memberships, size_t 
 			continue;
 		/* First, or the entry's next member would have this pid for a moment. */
 		cw_store(&r->members[memberships[i].entry].pid, 0);
+		cw_store(&r->members[memberships[i].entry].network, 0);
 		/* Pairs with the swap in take_entry(). */
 		cw_release(&r->members[memberships[i].entry].id, 0);
 		CW_POINT("member.left");

@@ -58,7 +58,7 @@ uint64_t cw_name_version(struct cw_region *r, const char *name)
 	return cw_acquire(&((const struct cw_name *)cw_bytes(r, &context))->version);
 }
 
-static int check_text(const struct cw_region *r, const char *name)
+int cw_name_check(const struct cw_region *r, const char *name)
 {
 	if (!name || !*name)
 		return cw_fail(EINVAL, "region '%s': a name cannot be empty", r->name);
@@ -122,7 +122,7 @@ static uint32_t install(struct cw_region *r, uint32_t hold, uint32_t claim)
 static int enter_name(struct cw_region *r, const char *name, bool over_claims, uint32_t *context,
 		      uint32_t *claim)
 {
-	int err = check_text(r, name);
+	int err = cw_name_check(r, name);
 
 	*claim = 0;
 	while (!err && !(err = cw_enter(r, 0, 1, CW_PAST_BUDGET))) {
@@ -188,7 +188,7 @@ int cw_name_bind(struct cw_region *r, const char *name, const struct cw_binding 
 	if (!err)
 		assign(r, context, binding);
 	cw_leave(r);
-	cw_event_signal(cw_name_event(r, name));
+	cw_event_signal(r, cw_name_event(r, name));
 	return err;
 }
 
@@ -240,6 +240,13 @@ static int judge(struct cw_region *r, const char *name, struct reading seen,
 	return err || seen.version > version ? err : -ENOENT;
 }
 
+bool cw_name_newer(struct cw_region *r, const char *name, uint64_t version)
+{
+	struct reading seen = read_name(r, name);
+
+	return seen.value && (seen.kind != COW_NAME_BUFFER || seen.version > version);
+}
+
 static int get_locked(struct cw_region *r, const char *name, enum cow_name_kind kind,
 		      uint64_t *version, uint32_t *hold)
 {
@@ -264,7 +271,7 @@ int cw_name_get(struct cw_region *r, const char *name, enum cow_name_kind kind, 
 		uint32_t *hold)
 {
 	struct reading seen, after;
-	int err = check_text(r, name);
+	int err = cw_name_check(r, name);
 
 	if (err)
 		return err;
@@ -316,7 +323,7 @@ int cw_name_remove(struct cw_region *r, const char *name)
 {
 	struct cw_header *header = r->header;
 	uint32_t context;
-	int err = check_text(r, name);
+	int err = cw_name_check(r, name);
 
 	if (err)
 		return err;

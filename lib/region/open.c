@@ -169,6 +169,7 @@ void cw_region_close(struct cw_region *r)
 {
 	/* The name goes first: while it is locked, somebody must have the descriptor. */
 	cw_rendezvous_leave(r);
+	cw_os_socket_close(&r->sender);
 	if (r->fd >= 0 && (!r->window || is_region(r, r->fd)))
 		close(r->fd);
 	if (r->window)

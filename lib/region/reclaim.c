@@ -179,7 +179,7 @@ void cw_punch_held(struct cw_region *r, uint32_t hold, uint64_t offset, uint64_t
 	CW_POINT("reclaim.punching_held");
 	if (!punch_blocks(r, context->pool, first, first + size / CW_HUGE, false, CW_BRIEFLY))
 		cw_unlock(r);
-	cw_event_signal(&r->header->freed);
+	cw_event_signal(r, &r->header->freed);
 }
 
 void cw_tick_now(struct cw_region *r, uint64_t now_ms)

@@ -12,6 +12,7 @@
 
 #include "os/anchor.h"
 #include "os/error.h"
+#include "os/socket.h"
 #include "os/testing.h"
 #include "os/timeout.h"
 #include "os/wait.h"
@@ -57,6 +58,9 @@ struct cw_region {
 	bool stacked;		  /* see cw_os_probe_locks() */
 	uint64_t route, file;	  /* this process's, as in the header; 0 for a memfd */
 	unsigned proofs;
+	struct cw_socket sender; /* for waking watches */
+	uint64_t
+		channels_of; /* the member id for which watches were found to be allowed channels */
 	struct cw_anchor rendezvous; /* keeps a plain name locked */
 	char folder[PATH_MAX];	     /* of plain names, if a fork must look there */
 	char name[PATH_MAX];
@@ -213,6 +217,8 @@ void cw_unlock(struct cw_region *r);
 uint64_t cw_observe(struct cw_region *r);
 bool cw_observed(struct cw_region *r, uint64_t token);
 
+/* event.c */
+
 /*
  * To wait: arm, check the condition again, then sleep with what arming gave. To wake: make the
  * condition true, pass a full barrier or hold the lock that the sleeper checks under, and signal.
@@ -220,13 +226,34 @@ bool cw_observed(struct cw_region *r, uint64_t token);
  */
 uint32_t cw_event_arm(struct cw_event *event);
 int cw_event_sleep(struct cw_event *event, uint32_t armed, uint64_t deadline);
-void cw_event_wake(struct cw_event *event);
+void cw_event_wake(struct cw_region *r, struct cw_event *event);
 
-static inline void cw_event_signal(struct cw_event *event)
+static inline bool cw_event_awaited(const struct cw_event *event)
 {
-	if (cw_unlikely(__atomic_load_n(&event->word, __ATOMIC_SEQ_CST) & 1))
-		cw_event_wake(event);
+	return cw_unlikely(__atomic_load_n(&event->word, __ATOMIC_SEQ_CST) & CW_EVENT_WAITERS);
 }
+
+static inline void cw_event_signal(struct cw_region *r, struct cw_event *event)
+{
+	if (cw_event_awaited(event))
+		cw_event_wake(r, event);
+}
+
+/* Pairs with the waker's barrier: it sees this bit, or the waiter sees its change. */
+static inline uint32_t cw_event_mark(struct cw_event *event, uint32_t bit)
+{
+	return __atomic_or_fetch(&event->word, bit, __ATOMIC_SEQ_CST);
+}
+
+/*
+ * Bind a watch's socket, if possible to a channel of @event, which may be NULL. *@bit is what it
+ * has to mark. One thread of a process at a time.
+ */
+int cw_event_bind(struct cw_region *r, const struct cw_event *event, struct cw_socket socket,
+		  uint32_t *bit);
+/* The futex group, one bit, of the relay threads that have a watch on @event. */
+uint32_t cw_event_group(const struct cw_region *r, const struct cw_event *event);
+void cw_relays_wake(struct cw_region *r, uint32_t groups);
 
 /* section.c */
 
@@ -459,6 +486,10 @@ int cw_name_claim(struct cw_region *r, const char *name, uint32_t *hold, uint64_
 /* Set the detail for a name that is not published, and give -ENOENT. */
 int cw_name_missing(const struct cw_region *r, const char *name);
 int cw_name_remove(struct cw_region *r, const char *name);
+/* -EINVAL or -ENAMETOOLONG if nothing can have this name. */
+int cw_name_check(const struct cw_region *r, const char *name);
+/* Whether cw_name_get() of a buffer would give anything but -ENOENT. It needs no lock. */
+bool cw_name_newer(struct cw_region *r, const char *name, uint64_t version);
 /* Signalled when the name is bound or unclaimed. */
 struct cw_event *cw_name_event(struct cw_region *r, const char *name);
 /* While observing: the context that a published name holds, or 0. */

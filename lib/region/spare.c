@@ -58,7 +58,7 @@ void cw_hold_leave_behind(struct cw_region *r, uint32_t hold)
 	CW_POINT("hold.left_behind");
 	cw_mark(&r->header->dropped, hold);
 	(void)cw_swap(&r->header->any_dropped, 1);
-	cw_event_signal(&r->header->freed);
+	cw_event_signal(r, &r->header->freed);
 }
 
 void cw_drop_left_behind(struct cw_region *r)

@@ -7,5 +7,7 @@ core_sources += \
 	lib/share/name.c \
 	lib/share/pack.c \
 	lib/share/region.c \
+	lib/share/relay.c \
 	lib/share/share.h \
-	lib/share/ticket.c
+	lib/share/ticket.c \
+	lib/share/watch.c lib/share/watch.h

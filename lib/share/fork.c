@@ -14,7 +14,7 @@
 #include <string.h>
 
 #include "os/memory.h"
-#include "share/share.h"
+#include "share/watch.h"
 
 #define RETRY_NS (50 * CW_MS)
 
@@ -339,6 +339,7 @@ static void after_fork_in_child(void)
 			for (int size = 0; size < CW_CLASSES; size++)
 				if (region->shards[shard].spares[size].count)
 					region->shards[shard].spares[size].count = 0;
+		cw_watches_disown(region);
 		if (region->child.id) {
 			cw_member_inherit(&region->core, &region->child);
 			cw_slots_each(region, CW_SLOT_PROXY, take_child_hold, NULL);

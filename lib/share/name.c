@@ -9,8 +9,10 @@
  */
 #include <inttypes.h>
 #include <pthread.h>
+#include <string.h>
 
-#include "share/share.h"
+#include "os/memory.h"
+#include "share/watch.h"
 
 static int publish(cow_region *region, cow_buf *buf, const char *name)
 {
@@ -90,6 +92,41 @@ int cow_lookup_newer(cow_region *region, const char *name, uint64_t *version, in
 	}
 	cw_timeout_end(outer);
 	return err;
+}
+
+struct name_watch {
+	cow_watch watch;
+	const uint64_t *version; /* the user's, so the relay thread reads only the copy */
+	uint64_t seen;
+	char name[];
+};
+
+static bool name_due(cow_watch *watch, enum cw_look look)
+{
+	struct name_watch *self = (struct name_watch *)watch;
+
+	if (look == CW_LOOK_ARMING)
+		cw_store(&self->seen, *self->version);
+	return cw_name_newer(&watch->region->core, self->name, cw_load(&self->seen));
+}
+
+int cow_name_watch(cow_region *region, const char *name, const uint64_t *version, cow_watch **out)
+{
+	struct name_watch *self;
+	int err =
+		version ? cw_begin(region) : cw_fail(EINVAL, "watch a name: no version was given");
+
+	if (err || (err = cw_end(cw_name_check(&region->core, name))))
+		return err;
+	self = cw_os_calloc(1, sizeof(*self) + strlen(name) + 1);
+	if (!self)
+		return -ENOMEM;
+	self->watch = (cow_watch){ .events = cw_name_event(&region->core, name),
+				   .event_count = 1,
+				   .due = name_due };
+	self->version = version;
+	memcpy(self->name, name, strlen(name) + 1);
+	return cw_watch_start(region, &self->watch, out);
 }
 
 #define WORTH_MS_MAX 1000

@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
-pkginclude_HEADERS += include/cowshm/pending.h include/cowshm/queue.h include/cowshm/topic.h
+pkginclude_HEADERS += include/cowshm/pending.h include/cowshm/queue.h include/cowshm/topic.h \
+	include/cowshm/watch.h
 
 core_sources += \
 	lib/sync/claim.c \

@@ -110,7 +110,7 @@ static struct cow_counts unlock(const struct node *node)
 	cw_mutex_unlock(&node->claims->lock);
 	CW_POINT("claims.unlocked");
 	if (!counts.pending)
-		cw_event_signal(cw_node_event(node->set, node->number));
+		cw_event_signal(node->r, cw_node_event(node->set, node->number));
 	return counts;
 }
 
@@ -128,6 +128,30 @@ static int count_input(const struct node *node, uint32_t input, bool dead)
 }
 
 /* Asking whether a member lives is a system call, so that is done without the lock. */
+static bool is_dead_claim(const struct node *node, uint64_t claim, uint64_t living[LIVING_MAX])
+{
+	uint64_t id = claim >> CW_INPUT_BITS;
+
+	if (state_of(claim) != COW_INPUT_CLAIMED || claim == my_claim(node) ||
+	    (id && living[id % LIVING_MAX] == id))
+		return false;
+	if (!cw_member_alive(node->r, id))
+		return true;
+	living[id % LIVING_MAX] = id;
+	return false;
+}
+
+bool cw_claims_abandoned(cow_pending *set, cow_node number)
+{
+	struct node node = node_at(set, number);
+	uint64_t living[LIVING_MAX] = { 0 }, locker = cw_load(&node.claims->lock) >> 1;
+	bool abandoned = locker && !cw_member_alive(node.r, locker);
+
+	for (uint32_t input = 0; input < node.inputs && !abandoned; input++)
+		abandoned = is_dead_claim(&node, cw_load(&node.claims->inputs[input]), living);
+	return abandoned;
+}
+
 static bool count_dead_claims(struct node *node)
 {
 	uint64_t living[LIVING_MAX] = { 0 };
@@ -135,15 +159,9 @@ static bool count_dead_claims(struct node *node)
 
 	for (uint32_t input = 0; input < node->inputs; input++) {
 		uint64_t claim = cw_load(&node->claims->inputs[input]);
-		uint64_t id = claim >> CW_INPUT_BITS;
 
-		if (state_of(claim) != COW_INPUT_CLAIMED || claim == my_claim(node) ||
-		    (id && living[id % LIVING_MAX] == id))
+		if (!is_dead_claim(node, claim, living))
 			continue;
-		if (cw_member_alive(node->r, id)) {
-			living[id % LIVING_MAX] = id;
-			continue;
-		}
 		if (lock(node, CW_BRIEFLY))
 			break;
 		if (node->claims->inputs[input] == claim)

@@ -6,6 +6,10 @@
  */
 #include "sync/counts.h"
 
+#include <string.h>
+
+#include "os/memory.h"
+
 #define ALWAYS_INLINE inline __attribute__((always_inline))
 
 static const char *const state_names[] = { "not ready", "ready", "started", "completed" };
@@ -72,9 +76,9 @@ int cw_word_change(const cow_pending *set, cow_node node, enum cw_change change,
 	return refuse(set, node, change, amount, old);
 }
 
-static __attribute__((cold, noinline)) int wake(struct cw_event *event)
+static __attribute__((cold, noinline)) int wake(cow_pending *set, cow_node node)
 {
-	cw_event_wake(event);
+	cw_event_wake(&set->object.region->core, cw_node_event(set, node));
 	return 0;
 }
 
@@ -108,9 +112,8 @@ static ALWAYS_INLINE int change_counter(cow_pending *set, cow_node node,
 	if (out)
 		*out = counts;
 	/* As cw_event_signal(), but as a tail call, which spares the usual path a stack frame. */
-	if (cw_unlikely(!counts.pending) &&
-	    cw_unlikely(__atomic_load_n(&cw_node_event(set, node)->word, __ATOMIC_SEQ_CST) & 1))
-		return wake(cw_node_event(set, node));
+	if (cw_unlikely(!counts.pending) && cw_event_awaited(cw_node_event(set, node)))
+		return wake(set, node);
 	return 0;
 }
 
@@ -255,21 +258,73 @@ static int await(const struct goal *goal, int timeout_ms, struct cow_counts *cou
 	return wait_failed(goal, *counts, err);
 }
 
+static int check_goal(cow_pending *set, cow_node node, enum cow_node_state state)
+{
+	int err = cw_node_check(set, node);
+
+	if (!err && (unsigned)state > COW_NODE_COMPLETED)
+		return cw_object_fail(&set->object, EINVAL, "no state has the number %d", state);
+	return err;
+}
+
 int cow_pending_wait(cow_pending *set, cow_node node, enum cow_node_state state, int timeout_ms,
 		     struct cow_counts *out)
 {
 	struct cow_counts counts = { 0 };
 	struct cw_timeout outer;
-	int err = cw_node_check(set, node);
+	int err = check_goal(set, node, state);
 
 	if (err)
 		return err;
-	if ((unsigned)state > COW_NODE_COMPLETED)
-		return cw_object_fail(&set->object, EINVAL, "no state has the number %d", state);
 	outer = cw_timeout_begin(timeout_ms);
 	err = await(&(struct goal){ set, node, state }, timeout_ms, &counts);
 	cw_timeout_end(outer);
 	if (!err && out)
 		*out = counts;
 	return err;
+}
+
+struct node_watch {
+	cow_watch watch;
+	enum cow_node_state state;
+	size_t count;
+	cow_node nodes[];
+};
+
+/* Counting a dead claimer's input here would keep became_ready from the watch's user. */
+static bool node_due(cow_watch *watch, enum cw_look look)
+{
+	const struct node_watch *self = (struct node_watch *)watch;
+	bool for_dead = look == CW_LOOK_FOR_DEAD && self->state == COW_NODE_READY;
+	cow_pending *set = watch->handle;
+
+	for (const cow_node *node = self->nodes; node < self->nodes + self->count; node++)
+		if (cw_node_read(set, *node).state >= self->state ||
+		    (for_dead && cw_place_of(set, *node)->stretch.kind == CW_NODE_CLAIMABLE &&
+		     cw_claims_abandoned(set, *node)))
+			return true;
+	return false;
+}
+
+int cow_pending_watch(cow_pending *set, const cow_node *nodes, size_t count,
+		      enum cow_node_state state, cow_watch **out)
+{
+	struct node_watch *self;
+	int err = nodes && count ? 0 : cw_fail(EINVAL, "watch pending counts: no node was given");
+
+	for (size_t i = 0; i < count && !err; i++)
+		err = check_goal(set, nodes[i], state);
+	if (err)
+		return err;
+	self = cw_os_calloc(1, sizeof(*self) + count * sizeof(*nodes));
+	if (!self)
+		return -ENOMEM;
+	self->watch = (cow_watch){ .events = cw_node_event(set, count == 1 ? nodes[0] : 0),
+				   .event_count = count == 1 ? 1 : CW_NODE_EVENTS,
+				   .due = node_due,
+				   .handle = set };
+	self->state = state;
+	self->count = count;
+	memcpy(self->nodes, nodes, count * sizeof(*nodes));
+	return cw_watch_start(set->object.region, &self->watch, out);
 }

@@ -105,6 +105,8 @@ int cw_word_change(const cow_pending *set, cow_node node, enum cw_change change,
 int cw_claims_change(cow_pending *set, cow_node node, enum cw_change change, uint32_t amount);
 /* Count the inputs of dead claimers, and read the node. */
 struct cow_counts cw_claims_settle(cow_pending *set, cow_node node);
+/* Whether a death has left that something to do. */
+bool cw_claims_abandoned(cow_pending *set, cow_node node);
 /* Copy the node's counter, with its claimed inputs open. */
 int cw_claims_copy(cow_pending *set, cow_node node, struct cw_claims *to);
 /* A member that the node is waiting for, or 0. */

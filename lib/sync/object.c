@@ -130,6 +130,7 @@ void cw_object_drop(struct cw_object *object)
 void cw_object_free(struct cw_object *object)
 {
 	cw_fork_block();
+	cw_watches_end(object->region, object);
 	cw_object_drop(object);
 	cow_region_close(object->region);
 	free(object);
@@ -193,6 +194,17 @@ int cw_object_inspect(cow_region *region, const char *name, enum cow_name_kind k
 			break;
 	}
 	return err;
+}
+
+int cw_object_watch(struct cw_object *object, struct cw_event *event,
+		    bool (*due)(cow_watch *watch, enum cw_look look), size_t size, cow_watch **out)
+{
+	cow_watch *watch = cw_os_calloc(1, size);
+
+	if (!watch)
+		return -ENOMEM;
+	*watch = (cow_watch){ .events = event, .event_count = 1, .due = due, .handle = object };
+	return cw_watch_start(object->region, watch, out);
 }
 
 static bool spin(bool (*done)(const void *arg), const void *arg)

@@ -3,7 +3,7 @@
 #ifndef CW_SYNC_OBJECT_H
 #define CW_SYNC_OBJECT_H
 
-#include "share/share.h"
+#include "share/watch.h"
 #include "sync/format.h"
 
 /* The first member of a handle. Private to the process. */
@@ -67,6 +67,10 @@ int cw_object_unlink(cow_region *region, const char *name, enum cow_name_kind ki
  */
 int cw_object_inspect(cow_region *region, const char *name, enum cow_name_kind kind,
 		      int (*read)(const struct cw_object *object, void *arg), void *arg);
+
+/* With fork allowed: a watch of @size zeroed bytes, on one event of the object. */
+int cw_object_watch(struct cw_object *object, struct cw_event *event,
+		    bool (*due)(cow_watch *watch, enum cw_look look), size_t size, cow_watch **out);
 
 /* Spin briefly, unless that has not paid of late. Gives whether @done came true. */
 bool cw_object_spin(struct cw_object *object, bool (*done)(const void *arg), const void *arg);

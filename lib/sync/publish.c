@@ -194,7 +194,7 @@ static inline bool append(cow_topic *topic, cow_buf *buf, void (*end)(cow_buf *b
 	lossless = topic->lossless;
 	cw_mutex_unlock(&shared->lock);
 	CW_POINT("topic.unlocked");
-	cw_event_signal(&shared->item);
+	cw_event_signal(backlog->r, &shared->item);
 	if (displaced)
 		cw_topic_drop(&topic->handle, displaced);
 	/* Subscribers that get every item free them too. Trimming then only clears the way ahead.
@@ -257,4 +257,25 @@ int cow_topic_publish(cow_topic *topic, cow_buf *buf, uint64_t tag, int timeout_
 		err = publish_slowly(topic, buf, hold, tag, timeout_ms);
 	cw_timeout_end(outer);
 	return err;
+}
+
+static bool publish_due(cow_watch *watch, enum cw_look look)
+{
+	struct cw_topic_handle *handle = watch->handle;
+
+	if (look == CW_LOOK_FOR_DEAD)
+		look_for_deaths(handle);
+	return may_publish(&handle->backlog);
+}
+
+int cow_topic_watch(cow_topic *topic, cow_watch **out)
+{
+	struct cw_object *object = (struct cw_object *)topic;
+	int err = cw_object_check(object);
+
+	if (!err && !topic->handle.user)
+		return cw_object_fail(object, EPERM, "it was not opened as a publisher");
+	return err   ?:
+		       cw_object_watch(object, &topic->handle.backlog.topic->room, publish_due,
+				       sizeof(cow_watch), out);
 }

@@ -160,7 +160,7 @@ static void drop_roles(cow_queue *queue, bool finished)
 	}
 	if (producer) {
 		cw_cas(&ring->witness, &(uint64_t){ queue->object.member }, 0);
-		cw_event_signal(&ring->wake[CW_CONSUMING]);
+		cw_event_signal(&queue->object.region->core, &ring->wake[CW_CONSUMING]);
 	}
 }
 
@@ -246,7 +246,7 @@ int cow_queue_unlink(cow_region *region, const char *name)
 }
 
 /* The queue's own hold does not count. */
-static uint32_t holders(const cow_queue *queue, enum cw_role role)
+uint32_t cw_queue_holders(const cow_queue *queue, enum cw_role role)
 {
 	return MAX(cw_count(&queue->object.region->core.contexts[queue->roles[role]]), 1) - 1;
 }
@@ -270,7 +270,7 @@ void cw_queue_notice_producers(cow_queue *queue)
 	uint64_t witness = cw_load(&ring->witness), found = 0;
 	uint32_t hold = cw_table_top(r, CW_HOLDS);
 
-	if (!holders(queue, CW_PRODUCING) || witness == r->self.id ||
+	if (!cw_queue_holders(queue, CW_PRODUCING) || witness == r->self.id ||
 	    (witness && cw_member_alive(r, witness)))
 		return;
 	cw_reap(r, CW_BRIEFLY);
@@ -286,7 +286,7 @@ uint64_t cw_queue_deserted(cow_queue *queue)
 {
 	uint64_t opened = cw_acquire(&cw_ring_of(queue)->opened);
 
-	return opened && !holders(queue, CW_PRODUCING) ? opened : 0;
+	return opened && !cw_queue_holders(queue, CW_PRODUCING) ? opened : 0;
 }
 
 /*
@@ -326,8 +326,8 @@ static void read_info(const cow_queue *queue, struct cow_queue_info *info)
 		.capacity = queue->capacity,
 		.depth = tail - MIN(head, tail),
 		.pushed = tail,
-		.producers = holders(queue, CW_PRODUCING),
-		.consumers = holders(queue, CW_CONSUMING),
+		.producers = cw_queue_holders(queue, CW_PRODUCING),
+		.consumers = cw_queue_holders(queue, CW_CONSUMING),
 	};
 	info->finished = cw_acquire(&ring->finished);
 	info->died = opened - MIN(info->finished + info->producers, opened);

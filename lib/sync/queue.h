@@ -26,6 +26,8 @@ static inline struct cw_ring *cw_ring_of(const cow_queue *queue)
 
 /* queue.c */
 
+/* How many handles have @role. */
+uint32_t cw_queue_holders(const cow_queue *queue, enum cw_role role);
 /* With fork blocked: reap, unless a producer is known to live. */
 void cw_queue_notice_producers(cow_queue *queue);
 /* How many producers have come, if all of them have gone; else 0. */

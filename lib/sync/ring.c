@@ -107,7 +107,7 @@ static inline void unlock_side(const cow_queue *queue, enum cw_role role)
 {
 	cw_mutex_unlock(&side_of(queue, role)->lock);
 	CW_POINT("queue.unlocked");
-	cw_event_signal(&cw_ring_of(queue)->wake[!role]);
+	cw_event_signal(core_of(queue), &cw_ring_of(queue)->wake[!role]);
 }
 
 void cw_ring_mend(cow_queue *queue)
@@ -389,4 +389,47 @@ int cow_queue_pop(cow_queue *queue, int timeout_ms, cow_buf **out, uint64_t *tag
 	err = may_pop(queue) && try_side(queue, CW_CONSUMING) ? try_pop(queue, false, out, tag) :
 								QUEUE_EMPTY;
 	return err > 0 ? pop_slowly(queue, err, timeout_ms, out, tag) : err;
+}
+
+static bool pop_due(cow_watch *watch, enum cw_look look)
+{
+	cow_queue *queue = watch->handle;
+
+	if (look == CW_LOOK_FOR_DEAD)
+		look_for_deaths(queue, CW_CONSUMING);
+	return may_pop(queue) ||
+	       (cw_queue_deserted(queue) && !cw_acquire(&side_of(queue, CW_PRODUCING)->lock));
+}
+
+struct queue_watch {
+	cow_watch watch;
+	bool had_consumers;
+};
+
+static bool push_due(cow_watch *watch, enum cw_look look)
+{
+	bool *had_consumers = &((struct queue_watch *)watch)->had_consumers;
+	cow_queue *queue = watch->handle;
+
+	if (look == CW_LOOK_FOR_DEAD)
+		look_for_deaths(queue, CW_PRODUCING);
+	if (cw_queue_holders(queue, CW_CONSUMING))
+		cw_store(had_consumers, true);
+	/* Only arming forgets them: what the relay has sent may have been drained unseen. */
+	else if (look == CW_LOOK_ARMING ? cw_swap(had_consumers, false) : cw_load(had_consumers))
+		return true;
+	return may_push(queue);
+}
+
+int cow_queue_watch(cow_queue *queue, unsigned role, cow_watch **out)
+{
+	enum cw_role side = role == COW_PRODUCER ? CW_PRODUCING : CW_CONSUMING;
+	int err = role == COW_PRODUCER || role == COW_CONSUMER ?
+			  check_role(queue, side) :
+			  cw_fail(EINVAL, "watch a queue: give COW_PRODUCER or COW_CONSUMER");
+
+	return err   ?:
+		       cw_object_watch(&queue->object, &cw_ring_of(queue)->wake[side],
+				       side == CW_PRODUCING ? push_due : pop_due,
+				       sizeof(struct queue_watch), out);
 }

@@ -21,7 +21,7 @@ static void advance(cow_subscription *sub, uint64_t position, uint64_t lost)
 		cw_release(&user->dropped, user->dropped + lost);
 	cw_store(&sub->cursor, position);
 	if (!sub->drops)
-		cw_event_signal(&sub->handle.backlog.topic->room);
+		cw_event_signal(sub->handle.backlog.r, &sub->handle.backlog.topic->room);
 }
 
 /* A publisher, or NULL. With @living, those that have died are ended on the way. */
@@ -265,6 +265,24 @@ int cow_subscription_receive(cow_subscription *subscription, int timeout_ms, cow
 	while (!err && (err = lock_and_try(subscription, out, tag)) == NO_ITEM);
 	cw_timeout_end(outer);
 	return err;
+}
+
+static bool receive_due(cow_watch *watch, enum cw_look look)
+{
+	cow_subscription *sub = watch->handle;
+
+	if (look == CW_LOOK_FOR_DEAD)
+		look_for_deaths(sub);
+	return has_item(sub) || deserted(sub);
+}
+
+int cow_subscription_watch(cow_subscription *subscription, cow_watch **out)
+{
+	struct cw_object *object = (struct cw_object *)subscription;
+
+	return cw_object_check(object) ?:
+		       cw_object_watch(object, &subscription->handle.backlog.topic->item,
+				       receive_due, sizeof(cow_watch), out);
 }
 
 int cow_subscription_stat(cow_subscription *subscription, struct cow_subscription_info *out)

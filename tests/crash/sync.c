@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /* Crash scenarios for queues and pending counts. */
 #include "crash/crash.h"
-#include "sync/helpers.h"
+#include "sync/watching.h"
 
 #define ITEMS 4
 
@@ -249,3 +249,29 @@ static void the_loss_is_still_reported(struct stage *stage)
 
 SCENARIO(queue_end, .setup = abort_a_stream, .victim = see_the_end,
 	 .verify = the_loss_is_still_reported);
+
+static void watch_and_wake(struct stage *stage)
+{
+	cow_queue *queue = t_queue(stage->region, "queue", 0, COW_PRODUCER | COW_CONSUMER);
+	cow_watch *watch = t_watch(queue, COW_CONSUMER);
+
+	t_push(queue, stage->region, 10, 1);
+	cow_watch_close(watch);
+}
+
+static void a_new_watch_works(struct stage *stage)
+{
+	cow_queue *queue = t_queue(stage->region, "queue", 0, COW_PRODUCER);
+	cow_watch *watch;
+
+	drain(stage->extra, 1);
+	watch = t_watch(stage->extra, COW_CONSUMER);
+	QUIET(watch);
+	t_push(queue, stage->region, 10, 2);
+	HAS_FIRED(watch);
+	cow_watch_close(watch);
+	cow_queue_close(queue);
+	cow_queue_close(stage->extra);
+}
+
+SCENARIO(watches, .setup = create_queue, .victim = watch_and_wake, .verify = a_new_watch_works);

@@ -8,4 +8,5 @@ EXTRA_DIST += tests/model/verify \
 	tests/model/fork.pml tests/model/lock.pml tests/model/lockfree.pml tests/model/lookup.pml \
 	tests/model/names.pml tests/model/pins.pml tests/model/queue.pml tests/model/region.pml \
 	tests/model/rendezvous.pml tests/model/sections.pml tests/model/sole.pml \
-	tests/model/spares.pml tests/model/stack.pml tests/model/tickets.pml tests/model/topic.pml
+	tests/model/spares.pml tests/model/stack.pml tests/model/tickets.pml tests/model/topic.pml \
+	tests/model/watch.pml

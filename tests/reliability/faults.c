@@ -91,6 +91,7 @@ enum operation {
 	PUSH,
 	POP,
 	COMPACT,
+	WATCH,
 	WRAP,
 	OPERATIONS
 };
@@ -103,6 +104,7 @@ static bool on_dirty(enum operation operation)
 static int operate(struct world *w, enum operation operation)
 {
 	cow_ticket ticket;
+	cow_watch *watch = NULL;
 	uint64_t tag;
 	void *data;
 	int err;
@@ -141,6 +143,10 @@ static int operate(struct world *w, enum operation operation)
 		return cow_queue_pop(w->queue, 0, &w->out, &tag);
 	case COMPACT:
 		return cow_compact(w->dirty);
+	case WATCH:
+		err = cow_queue_watch(w->queue, COW_CONSUMER, &watch);
+		cow_watch_close(watch);
+		return err;
 	default:
 		return cow_wrap(w->region, w, 1, NULL, NULL, &w->out);
 	}

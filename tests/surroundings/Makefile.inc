@@ -5,6 +5,7 @@ tests_surroundings_surroundings_SOURCES = \
 	tests/surroundings/closed.c \
 	tests/surroundings/fixture.c tests/surroundings/fixture.h \
 	tests/surroundings/names.c \
+	tests/surroundings/networks.c \
 	tests/surroundings/overlay.c \
 	tests/surroundings/probes.c \
 	tests/surroundings/stopped.c

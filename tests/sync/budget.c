@@ -37,7 +37,7 @@ Test(budget, waiter_gets_what_a_holder_releases_or_dies_with)
 	for (int dies = 0; dies < 2; dies++) {
 		IN_CHILD (pid) {
 			buf = t_buffer(region, 10 * MIB, 0, 1);
-			cw_event_wake(&region->core.header->freed);
+			cw_event_wake(&region->core, &region->core.header->freed);
 			t_post(step);
 			t_await_sleeper(&region->core.header->freed);
 			if (dies)

@@ -145,7 +145,7 @@ Test(stream, sleeping_consumer_gets_the_item_of_a_producer_that_died_pushing_it)
 	pid_t pid;
 
 	for (size_t i = 0; i < CW_COUNT(points); i++) {
-		cw_event_wake(&cw_ring_of(queue)->wake[CW_CONSUMING]);
+		cw_event_wake(&region->core, &cw_ring_of(queue)->wake[CW_CONSUMING]);
 		IN_CHILD (pid) {
 			cow_queue *mine = producer();
 

@@ -2,7 +2,7 @@
 /* Threads share handles on a queue, a topic and a set of counts, while another thread forks. */
 #include <pthread.h>
 
-#include "sync/helpers.h"
+#include "sync/watching.h"
 
 #define PAIRS 3
 #define EACH 3000
@@ -41,15 +41,27 @@ static void *produce(void *first)
 	return NULL;
 }
 
-static void *consume(void *unused)
+/* All but the first wait through a watch, and change it for another now and then. */
+static void *consume(void *number)
 {
+	cow_watch *watch = NULL;
+
 	for (int i = 0; i < EACH; i++) {
 		struct cow_counts counts;
 		uint64_t tag;
-		cow_buf *buf = t_pop(queue, &tag);
 
-		CHECK(t_holds(buf, tag));
-		cow_release(buf);
+		if (number && i % 100 == 0) {
+			cow_watch_close(watch);
+			watch = t_watch(queue, COW_CONSUMER);
+		}
+		if (watch) {
+			OK(t_pop_by_watch(queue, watch, &tag));
+		} else {
+			cow_buf *buf = t_pop(queue, &tag);
+
+			CHECK(t_holds(buf, tag));
+			cow_release(buf);
+		}
 		times[tag]++;
 		times_received[t_receive_item(all)]++;
 		if (!cow_subscription_receive(latest, 0, &buf, &tag)) {
@@ -60,7 +72,8 @@ static void *consume(void *unused)
 		OK(cow_pending_activate(set, PLAIN, false, &counts));
 		cw_add(&became_ready, counts.became_ready);
 	}
-	return unused;
+	cow_watch_close(watch);
+	return NULL;
 }
 
 int main(void)

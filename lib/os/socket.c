@@ -1,0 +1,133 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+#include "os/socket.h"
+
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "os/error.h"
+#include "os/file.h"
+
+#define PREFIX "\0cowshm-"
+#define DIGITS 16
+#define ADDRESS_SIZE (offsetof(struct sockaddr_un, sun_path) + sizeof(PREFIX) - 1 + DIGITS)
+/* More than are sent between two drains. */
+#define DRAIN_MAX 4
+
+static struct sockaddr_un spell(uint64_t address)
+{
+	struct sockaddr_un name = { AF_UNIX, PREFIX };
+
+	for (int digit = DIGITS; digit--; address >>= 4)
+		name.sun_path[sizeof(PREFIX) - 1 + digit] = "0123456789abcdef"[address & 15];
+	return name;
+}
+
+static uint32_t inode_of(int fd)
+{
+	struct stat status;
+
+	return fstat(fd, &status) || !S_ISSOCK(status.st_mode) ? 0 : status.st_ino;
+}
+
+int cw_os_socket_open(struct cw_socket *socket)
+{
+	int fd = cw_os_datagram_socket();
+
+	if (fd < 0)
+		return fd;
+	*socket = (struct cw_socket){ fd, inode_of(fd) };
+	return 0;
+}
+
+bool cw_os_socket_kept(struct cw_socket socket)
+{
+	return socket.fd && inode_of(socket.fd) == socket.inode;
+}
+
+void cw_os_socket_close(struct cw_socket *socket)
+{
+	if (cw_os_socket_kept(*socket))
+		syscall(SYS_close, socket->fd);
+	*socket = (struct cw_socket){ 0 };
+}
+
+int cw_os_socket_bind(struct cw_socket socket, uint64_t address)
+{
+	struct sockaddr_un name = spell(address);
+
+	return bind(socket.fd, (struct sockaddr *)&name, ADDRESS_SIZE) ? cw_minus_errno() : 0;
+}
+
+int cw_os_socket_bind_any(struct cw_socket socket)
+{
+	if (bind(socket.fd, &(struct sockaddr){ AF_UNIX }, sizeof(sa_family_t)))
+		return cw_fail_errno("bind a socket");
+	return 0;
+}
+
+/* Empty, so that even a descriptor that has just become the program's own gets no byte. */
+static bool send_nothing(int fd, const struct sockaddr_un *name, socklen_t size)
+{
+	return !syscall(SYS_sendto, fd, NULL, 0, MSG_DONTWAIT | MSG_NOSIGNAL, name, size);
+}
+
+/* Gives the descriptor, or 0. */
+static int sender(struct cw_socket *shared)
+{
+	struct cw_socket seen, fresh;
+
+	__atomic_load(shared, &seen, __ATOMIC_ACQUIRE);
+	if (cw_likely(cw_os_socket_kept(seen)))
+		return seen.fd;
+	if (cw_os_socket_open(&fresh))
+		return 0;
+	if (__atomic_compare_exchange(shared, &seen, &fresh, false, __ATOMIC_ACQ_REL,
+				      __ATOMIC_ACQUIRE))
+		return fresh.fd;
+	/* Another thread was first. */
+	cw_os_socket_close(&fresh);
+	return seen.fd;
+}
+
+bool cw_os_socket_poke(struct cw_socket *from, uint64_t address)
+{
+	struct sockaddr_un name = spell(address);
+	int fd = sender(from);
+
+	return fd && send_nothing(fd, &name, ADDRESS_SIZE);
+}
+
+/* It can fail only if the socket is readable already. */
+void cw_os_socket_poke_self(struct cw_socket socket)
+{
+	struct sockaddr_un name;
+	socklen_t size = sizeof(name);
+
+	if (cw_os_socket_kept(socket) && !getsockname(socket.fd, (struct sockaddr *)&name, &size))
+		send_nothing(socket.fd, &name, size);
+}
+
+bool cw_os_socket_readable(struct cw_socket socket)
+{
+	struct pollfd wanted = { .fd = socket.fd, .events = POLLIN };
+
+	return syscall(SYS_ppoll, &wanted, 1, &(struct timespec){ 0 }, NULL, 0) > 0;
+}
+
+void cw_os_socket_drain(struct cw_socket socket)
+{
+	struct mmsghdr nothing[DRAIN_MAX] = { 0 };
+
+	syscall(SYS_recvmmsg, socket.fd, nothing, DRAIN_MAX, MSG_DONTWAIT, NULL);
+}
+
+uint64_t cw_os_network(void)
+{
+	struct stat status;
+
+	return stat("/proc/thread-self/ns/net", &status) ? 0 : status.st_ino;
+}

@@ -7,6 +7,7 @@ python_modules = \
 	lib/python/cowshm/__init__.py \
 	lib/python/cowshm/__main__.py \
 	lib/python/cowshm/_arrays.py \
+	lib/python/cowshm/_async.py \
 	lib/python/cowshm/_checkpoint.py \
 	lib/python/cowshm/_clone.py \
 	lib/python/cowshm/_copy.py \
@@ -52,7 +53,8 @@ python_cowshm__core_abi3_so_SOURCES = \
 	lib/python/ranges.c lib/python/ranges.h \
 	lib/python/region.c \
 	lib/python/topic.c \
-	lib/python/wait.c
+	lib/python/wait.c \
+	lib/python/watch.c
 python_cowshm__core_abi3_so_CPPFLAGS = -I$(srcdir)/include $(PYTHON_CPPFLAGS)
 python_cowshm__core_abi3_so_CFLAGS = $(AM_CFLAGS) -fPIC
 python_cowshm__core_abi3_so_LDADD = -L.libs -lcowshm -lm

@@ -187,6 +187,7 @@ PyMODINIT_FUNC PyInit__core(void)
 	     add_type(module, &cw_topic_spec, NULL) ||
 	     add_type(module, &cw_subscription_spec, &cw_subscription_type) ||
 	     PyModule_AddFunctions(module, cw_array_functions) ||
+	     add_type(module, &cw_watch_spec, &cw_watch_type) ||
 	     PyModule_AddFunctions(module, cw_region_functions) ||
 	     PyModule_AddFunctions(module, cw_buffer_functions) ||
 	     PyModule_AddFunctions(module, cw_copy_functions) ||

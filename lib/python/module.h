@@ -166,4 +166,16 @@ extern PyMethodDef cw_gpu_functions[], cw_pipe_functions[];
 
 extern PyType_Spec cw_queue_spec, cw_topic_spec, cw_subscription_spec, cw_pending_spec;
 
+/* watch.c: methods that make a Watch. */
+
+extern PyType_Spec cw_watch_spec;
+extern PyTypeObject *cw_watch_type;
+
+PyObject *cw_queue_watch_item(PyObject *self, PyObject *unused);
+PyObject *cw_queue_watch_room(PyObject *self, PyObject *unused);
+PyObject *cw_subscription_watch_item(PyObject *self, PyObject *unused);
+PyObject *cw_topic_watch_room(PyObject *self, PyObject *unused);
+PyObject *cw_pending_watch(PyObject *self, PyObject *args);
+PyObject *cw_region_watch(PyObject *self, PyObject *args);
+
 #endif

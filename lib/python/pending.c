@@ -155,6 +155,7 @@ static PyMethodDef methods[] = {
 	{ "claim", pending_claim, METH_VARARGS },
 	{ "input", pending_input, METH_VARARGS },
 	{ "wait", pending_wait, METH_VARARGS },
+	{ "watch", cw_pending_watch, METH_VARARGS },
 	{ NULL },
 };
 

@@ -101,9 +101,14 @@ static PyObject *queue_lost(PyObject *self, PyObject *Py_UNUSED(args))
 }
 
 static PyMethodDef methods[] = {
-	{ "push", queue_push, METH_VARARGS }, { "pop", queue_pop, METH_O },
-	{ "fail", queue_fail, METH_NOARGS },  { "lost", queue_lost, METH_NOARGS },
-	{ "stat", queue_stat, METH_NOARGS },  { NULL },
+	{ "push", queue_push, METH_VARARGS },
+	{ "pop", queue_pop, METH_O },
+	{ "fail", queue_fail, METH_NOARGS },
+	{ "lost", queue_lost, METH_NOARGS },
+	{ "stat", queue_stat, METH_NOARGS },
+	{ "watch_item", cw_queue_watch_item, METH_NOARGS },
+	{ "watch_room", cw_queue_watch_room, METH_NOARGS },
+	{ NULL },
 };
 
 static PyType_Slot slots[] = {

@@ -243,6 +243,7 @@ static PyMethodDef methods[] = {
 	{ "close_scope", region_close_scope, METH_O },
 	{ "lookup", region_lookup, METH_VARARGS },
 	{ "lookup_or_create", region_lookup_or_create, METH_VARARGS },
+	{ "watch", cw_region_watch, METH_VARARGS },
 	{ "unpublish", region_unpublish, METH_VARARGS },
 	{ "names", region_names, METH_NOARGS },
 	{ "bundle", cw_region_bundle, METH_VARARGS },

@@ -132,6 +132,7 @@ static PyMethodDef topic_methods[] = {
 	{ "push", topic_push, METH_VARARGS },
 	{ "fail", topic_fail, METH_NOARGS },
 	{ "stat", topic_stat, METH_NOARGS },
+	{ "watch_room", cw_topic_watch_room, METH_NOARGS },
 	{ NULL },
 };
 
@@ -186,6 +187,7 @@ static PyMethodDef subscription_methods[] = {
 	{ "pop", subscription_pop, METH_O },
 	{ "lost", subscription_lost, METH_NOARGS },
 	{ "stat", subscription_stat, METH_NOARGS },
+	{ "watch_item", cw_subscription_watch_item, METH_NOARGS },
 	{ NULL },
 };
 

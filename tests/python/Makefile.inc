@@ -5,6 +5,7 @@ EXTRA_DIST += \
 	tests/python/gpu-check \
 	tests/python/processes.py \
 	tests/python/test_py_arrays.py \
+	tests/python/test_py_async.py \
 	tests/python/test_py_checkpoints.py \
 	tests/python/test_py_clone.py \
 	tests/python/test_py_copy.py \

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
 """Python's waits, while another member is stopped inside the region's lock."""
 
+import asyncio
 import os
 import queue as std_queue
 import signal
@@ -57,6 +58,20 @@ def test_timeouts_hold_and_name_the_member_in_the_way(region):
         with pytest.raises(TimeoutError, match=culprit):
             cowshm.lookup_or_create("x", lambda: 1, region=region, timeout=0.06)
     assert cowshm.lookup_or_create("x", lambda: 2, region=region) == 2
+
+
+def test_an_event_loop_goes_on_and_its_put_ends_once_the_member_is_gone(region):
+    async def main():
+        with stalled(region) as culprit:
+            task = asyncio.ensure_future(queue.put_async(np.ones(MIB)))
+            with pytest.raises(std_queue.Full, match=culprit):
+                await queue.put_async(np.zeros(MIB), timeout=0.06)
+            assert not task.done()
+        await task
+
+    queue = cowshm.Queue(region=region)
+    asyncio.run(main())
+    assert queue.get_nowait().all() and queue.empty()
 
 
 def test_a_pipeline_and_lookups_go_on(region):

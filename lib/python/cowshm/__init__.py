@@ -6,7 +6,7 @@ it up by name copies nothing, and each holder's writes are its own. Start with s
 lookup(), load() and install().
 
 The private modules, of which each imports only those before it: _core (the C library), _imports,
-_arrays, _region, _gpu, _copy, _overlap, _pickling, _pack, _checkpoint, _clone, _unread,
+_async, _arrays, _region, _gpu, _copy, _overlap, _pickling, _pack, _checkpoint, _clone, _unread,
 _multiprocessing, _values, _list, _load, _sync, _topic, _joblib, and then cowshm.torch and
 cowshm.dask.
 """
@@ -37,10 +37,12 @@ from ._values import (
     from_dlpack,
     lookup,
     lookup_newer,
+    lookup_newer_async,
     lookup_or_create,
     publish,
     share,
     unpublish,
+    versions,
     zeros,
 )
 
@@ -71,6 +73,7 @@ __all__ = [
     "load",
     "lookup",
     "lookup_newer",
+    "lookup_newer_async",
     "lookup_or_create",
     "pin",
     "publish",
@@ -78,6 +81,7 @@ __all__ = [
     "share",
     "stats",
     "unpublish",
+    "versions",
     "zeros",
 ]
 

@@ -1,9 +1,12 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
 """Queues and pending counts: objects that live in a region, and that processes open by name."""
 
+import array
 import atexit
+import collections
 import contextlib
 import enum
+import math
 import opcode
 import operator
 import os
@@ -12,11 +15,12 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar
 
 from . import _core
 from ._arrays import Framework, check_framework
+from ._async import Kept, Stream, check_timeout, retry, unhindered
 from ._pack import from_buffer, to_buffer
 from ._region import RegionLike, fresh_name, reach, resolve, tidying
 
@@ -51,6 +55,7 @@ class _Named(Generic[H]):
         self._region = region
         self._handle: H | None = handle
         self._closed = False
+        self._watches: Kept = {}
         # An anonymous one goes with this object, unless another process may have learnt of it.
         self._cleanup = weakref.finalize(self, _forget, region, name) if anonymous else None
         self._own_name = anonymous
@@ -76,7 +81,7 @@ class _Named(Generic[H]):
 
     def close(self) -> None:
         """Give up this handle. Others go on."""
-        self._closed, self._handle = True, None
+        self._closed, self._handle, self._watches = True, None, {}
         if self._cleanup:
             self._cleanup()
 
@@ -159,6 +164,21 @@ class _Sender(_Named[S]):
         except TimeoutError as error:
             raise queue.Full(error.strerror) from None
 
+    async def _send_async(self, obj: object, timeout: float | None) -> None:
+        check_timeout(timeout)
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
+        try:
+            buffer = await unhindered(lambda: to_buffer(obj, self._region), deadline)
+            await retry(
+                lambda: self._outlet().push(buffer, 0),
+                lambda: self._outlet().watch_room(),
+                (id(self), "room"),
+                None if timeout is None else max(deadline - time.monotonic(), 0),
+                self._watches,
+            )
+        except TimeoutError as error:
+            raise queue.Full(error.strerror) from None
+
     def _fail(self) -> None:
         handle = getattr(self, "_handle", None)  # __init__ may have raised
         if handle is not None:
@@ -184,6 +204,7 @@ class _Receiver:
     """What a queue's consumer and a topic's subscriber do alike."""
 
     _framework: Framework
+    _watches: Kept
 
     def _open(self) -> _core.Queue | _core.Subscription:
         raise NotImplementedError
@@ -196,9 +217,38 @@ class _Receiver:
         except TimeoutError as error:
             raise queue.Empty(error.strerror) from None
         except BrokenPipeError as error:
-            ended = ProducerDiedError if self._open().lost() else EOFError
-            raise ended(error.strerror) from None
+            raise self._ended(error) from None
         return from_buffer(buffer, self._framework)
+
+    def _ended(self, error: BrokenPipeError) -> EOFError:
+        return (ProducerDiedError if self._open().lost() else EOFError)(error.strerror)
+
+    async def get_async(self, timeout: float | None = None) -> Any:
+        """get() for asyncio. If it is cancelled, it has taken no item."""
+        try:
+            buffer = await retry(
+                lambda: self._open().pop(0),
+                lambda: self._open().watch_item(),
+                (id(self), "item"),
+                timeout,
+                self._watches,
+            )
+        except TimeoutError as error:
+            raise queue.Empty(error.strerror) from None
+        except BrokenPipeError as error:
+            raise self._ended(error) from None
+        return from_buffer(buffer, self._framework)
+
+    async def _next(self) -> Any:
+        try:
+            return await self.get_async()
+        except ProducerDiedError:
+            raise
+        except EOFError:
+            raise StopAsyncIteration from None
+
+    def __aiter__(self) -> AsyncIterator[Any]:
+        return Stream(self._next)
 
     def get_nowait(self) -> Any:
         return self.get(False)
@@ -260,6 +310,10 @@ class Queue(_Sender[_core.Queue], _Receiver):
     def put(self, obj: object, block: bool = True, timeout: float | None = None) -> None:
         """Append a snapshot of `obj`, taken before this returns. Raises queue.Full in the end."""
         self._send(obj, timeout if block else 0)
+
+    async def put_async(self, obj: object, timeout: float | None = None) -> None:
+        """put() for asyncio. If it is cancelled, it has put nothing."""
+        await self._send_async(obj, timeout)
 
     def put_nowait(self, obj: object) -> None:
         self.put(obj, False)
@@ -407,6 +461,42 @@ class PendingCounts(_Named[_core.Pending]):
         does not, so that `became_ready` goes to a caller that can start the node.
         """
         return _counts(self._open().wait, node, state, timeout)
+
+    async def wait_async(
+        self, node: int = 0, timeout: float | None = None, *, state: NodeState = NodeState.READY
+    ) -> Counts:
+        """wait() for asyncio."""
+        return await retry(
+            lambda: self.wait(node, 0, state=state),
+            lambda: self._open().watch(array.array("I", [node]), state),
+            (id(self), node, state),
+            timeout,
+        )
+
+    def as_reached(
+        self, nodes: Iterable[int] | None = None, *, state: NodeState = NodeState.READY
+    ) -> AsyncIterator[tuple[int, Counts]]:
+        """For `async for`: each of `nodes`, by default all, with its counts, once it is in `state`.
+
+        It takes one descriptor, however many nodes there are.
+        """
+        left = collections.deque(range(len(self)) if nodes is None else dict.fromkeys(nodes))
+
+        def attempt() -> tuple[int, Counts]:
+            for _ in range(len(left)):
+                try:
+                    counts = self.wait(left[0], 0, state=state)
+                except TimeoutError:
+                    left.rotate(-1)
+                else:
+                    return left.popleft(), counts
+            raise TimeoutError if left else StopAsyncIteration
+
+        def watch() -> _core.Watch:
+            return self._open().watch(array.array("I", left), state)
+
+        # The key is new at each step, because a watch is for the nodes that were left.
+        return Stream(lambda: retry(attempt, watch, object()))
 
     def claim(self, node: int, input: int) -> None:
         """Promise to deliver an input. If this process ends first, the input counts as dead."""

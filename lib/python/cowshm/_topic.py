@@ -75,6 +75,10 @@ class Topic(_Sender[_core.Topic]):
         """
         self._send(obj, timeout if block else 0)
 
+    async def publish_async(self, obj: object, timeout: float | None = None) -> None:
+        """publish() for asyncio. If it is cancelled, it has published nothing."""
+        await self._send_async(obj, timeout)
+
     def subscribe(
         self, depth: int | None = None, *, drop: bool = False, last: int = 0
     ) -> "Subscription":
@@ -119,7 +123,7 @@ class Subscription(_Receiver):
 
     def __init__(self, handle: _core.Subscription, topic: str, framework: Framework) -> None:
         self._handle: _core.Subscription | None = handle
-        self._topic, self._framework = topic, framework
+        self._topic, self._framework, self._watches = topic, framework, {}
 
     def _open(self) -> _core.Subscription:
         if (handle := self._handle) is None:
@@ -132,7 +136,7 @@ class Subscription(_Receiver):
 
     def close(self) -> None:
         """End the subscription. The values that it has got stay good."""
-        self._handle = None
+        self._handle, self._watches = None, {}
 
     def __enter__(self) -> Self:
         return self

@@ -8,13 +8,14 @@ with a name in between.
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any, SupportsIndex, TypeAlias, TypeVar, cast
 
 import numpy as np
 
 from . import _core
 from ._arrays import NDARRAY, TENSOR, Framework, build, check_framework, is_tensor, loaded_torch
+from ._async import Kept, Stream, retry
 from ._checkpoint import to_named
 from ._clone import clone as clone
 from ._pack import Block, Packer, from_buffer, prepare_block
@@ -164,6 +165,50 @@ def lookup_newer(
     check_framework(framework)
     buffer, version = resolve(region).lookup(name, version, timeout)
     return from_buffer(buffer, framework), version
+
+
+async def _newer(
+    region: _core.Region, name: str, version: int, timeout: float | None, kept: Kept | None = None
+) -> tuple[_core.Buffer, int]:
+    return await retry(
+        lambda: region.lookup(name, version, 0),
+        lambda: region.watch(name, version),
+        (id(region), name, version) if kept is None else id(kept),
+        timeout,
+        kept,
+    )
+
+
+async def lookup_newer_async(
+    name: str,
+    version: int = 0,
+    *,
+    region: RegionLike = None,
+    timeout: float | None = None,
+    framework: Framework = "numpy",
+) -> tuple[Any, int]:
+    """lookup_newer() for asyncio."""
+    check_framework(framework)
+    buffer, version = await _newer(resolve(region), name, version, timeout)
+    return from_buffer(buffer, framework), version
+
+
+def versions(
+    name: str, version: int = 0, *, region: RegionLike = None, framework: Framework = "numpy"
+) -> AsyncIterator[tuple[Any, int]]:
+    """For `async for`: what lookup_newer() gives, again and again. A slow reader skips versions."""
+    check_framework(framework)
+    handle = resolve(region)
+    kept: Kept = {}
+
+    async def step() -> tuple[Any, int]:
+        nonlocal version
+        for watch in kept.values():
+            watch.seen(version)
+        buffer, version = await _newer(handle, name, version, None, kept)
+        return from_buffer(buffer, framework), version
+
+    return Stream(step)
 
 
 def lookup_or_create(

@@ -40,7 +40,7 @@ class Singleton:
 def hooked():
     layer = nn.Linear(8, 8)
     layer.register_forward_hook(lambda module, inputs, output: output * 2)
-    layer.register_load_state_dict_pre_hook(lambda *arguments: None)
+    layer._register_load_state_dict_pre_hook(lambda *arguments: None)
     return layer
 
 

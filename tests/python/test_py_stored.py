@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from processes import isolated
 
@@ -57,6 +58,10 @@ def check_sample(region):
     region.check()
 
 
+@pytest.mark.skipif(
+    np.lib.NumpyVersion(np.__version__) < "1.26.1",
+    reason="the sample has pickles by NumPy 2, which this NumPy cannot read",
+)
 @isolated
 def test_values_of_every_kind_from_the_first_release_load():
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:

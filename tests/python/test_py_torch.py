@@ -515,7 +515,7 @@ def test_broadcast_leaves_one_copy_on_each_host(tmp_path, monkeypatch):
 
         with pytest.raises((MemoryError, RuntimeError), match="budget|limit"):
             cowshm.torch.broadcast(state, 0, region=small if number == 3 else hosts[0])
-        dist.destroy_process_group()
+        # No destroy_process_group(): torch 2.4's keeps the GIL from a thread that it waits for.
 
     joined(*[in_child(rank, number) for number in range(4)])
     assert [host.stats()["used"] for host in hosts] == [0, 0]

@@ -216,7 +216,8 @@ def large_values():
     column = np.arange(MIB)
     text = pa.array(column).cast(pa.large_string())
     yield pa.table({"number": column, "text": text})
-    yield pd.DataFrame({"text": pd.array(text, "str"), "time": column.astype("M8[s]")})
+    strings = pd.StringDtype("pyarrow", np.nan)  # The default from pandas 3 on.
+    yield pd.DataFrame({"text": pd.array(text, strings), "time": column.astype("M8[s]")})
     yield np.rec.fromarrays([column, column])
     yield np.ma.array(column, mask=column % 2)
     yield np.asmatrix(column)

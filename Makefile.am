@@ -55,6 +55,7 @@ include lib/buffer/Makefile.inc
 include lib/mapping/Makefile.inc
 include lib/share/Makefile.inc
 include lib/inspect/Makefile.inc
+include lib/merge/Makefile.inc
 include lib/tensor/Makefile.inc
 include lib/sync/Makefile.inc
 include lib/gpu/Makefile.inc

@@ -10,6 +10,7 @@
 #ifndef COWSHM_H
 #define COWSHM_H
 
+#include <cowshm/allocator.h>
 #include <cowshm/base.h>
 #include <cowshm/buffer.h>
 #include <cowshm/bundle.h>
@@ -19,6 +20,7 @@
 #include <cowshm/file.h>
 #include <cowshm/gpu.h>
 #include <cowshm/inspect.h>
+#include <cowshm/merge.h>
 #include <cowshm/pending.h>
 #include <cowshm/pin.h>
 #include <cowshm/queue.h>

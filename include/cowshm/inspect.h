@@ -22,6 +22,7 @@ struct cow_survey_info {
 	bool still; /* nothing changed during the survey; else entries may be missing or stale */
 	uint64_t clones; /* holders of buffers and snapshots, beyond the first of each */
 	uint64_t saved;	 /* bytes of a copy for each of those, names and tickets included */
+	size_t twins;	 /* copies that merged memory is mapped from: see <cowshm/merge.h> */
 };
 
 /* An attached process. */
@@ -34,6 +35,8 @@ struct cow_member {
 	bool alive;		/* else the next reaping takes away all that it holds */
 	bool has_lock;		/* it is inside the region's lock */
 	const char *command;	/* its name when it joined */
+	uint64_t unmerged; /* bytes of its large blocks that `cowshm run --merge` has not merged */
+	int unmerged_why; /* an enum cow_unmerged, for most of them; else unknown to this release */
 };
 
 enum cow_object_kind {

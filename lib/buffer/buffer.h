@@ -150,6 +150,13 @@ void cw_defer_collect(void);
 /* Keep all other threads out, around a fork. */
 void cw_threads_block(void);
 void cw_threads_unblock(bool child);
+/* From here until they are unblocked, a fork leaves the parent's mappings as they are. */
+void cw_fork_set_prepared(void);
+bool cw_fork_is_prepared(void);
+/* Block fork, unless that would mean waiting for a fork. */
+bool cw_fork_try_block(void);
+/* Whether this thread is inside a call already, as one that a signal has interrupted may be. */
+bool cw_thread_interrupted(cow_region *region);
 
 void cw_rcu_enter(void);
 void cw_rcu_exit(void);

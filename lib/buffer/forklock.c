@@ -25,12 +25,15 @@ static char grace;
 
 #define SHUT (1U << 31)
 #define POLL_MS 2
+#define INTERRUPTED_MS 20
 
 /* SHUT, and the number of threads inside. */
 static uint32_t state;
 static pthread_mutex_t shutter = PTHREAD_MUTEX_INITIALIZER;
 /* Set with fork blocked. liburcu's fork calls do not nest, so they wait until they matter. */
 static bool rcu_used;
+/* Other threads are blocked, and the fork has done all that it does to mappings in the parent. */
+static bool prepared;
 
 static _Thread_local struct {
 	unsigned depth;
@@ -57,6 +60,32 @@ void cw_fork_block(void)
 		for (uint32_t seen; (seen = cw_load(&state)) & SHUT;)
 			cw_os_futex_wait(&state, seen, INT_MAX, UINT64_MAX);
 	}
+}
+
+bool cw_fork_try_block(void)
+{
+	if (me.depth++)
+		return true;
+	if (cw_add(&state, 1) & SHUT) {
+		step_out();
+		me.depth--;
+		return false;
+	}
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &me.cancel_state);
+	return true;
+}
+
+/* A shard's lock does not say whose it is. But another thread lets go of it soon. */
+bool cw_thread_interrupted(cow_region *region)
+{
+	for (unsigned shard = 0, turns = 0; shard < CW_SHARDS && !me.depth; shard++)
+		for (uint64_t deadline = 0; cw_load(&region->shards[shard].lock);
+		     cw_os_backoff(&turns))
+			if (!deadline)
+				deadline = cw_os_deadline(INTERRUPTED_MS);
+			else if (cw_os_now_ns() > deadline)
+				return true;
+	return me.depth;
 }
 
 static void run_due(void)
@@ -122,8 +151,19 @@ void cw_threads_block(void)
 	me.depth++;
 }
 
+void cw_fork_set_prepared(void)
+{
+	(void)cw_swap(&prepared, true);
+}
+
+bool cw_fork_is_prepared(void)
+{
+	return __atomic_load_n(&prepared, __ATOMIC_SEQ_CST);
+}
+
 void cw_threads_unblock(bool child)
 {
+	(void)cw_swap(&prepared, false);
 	me.depth--;
 	/* The child's copies may count threads that are waiting in the parent. */
 	if (child)

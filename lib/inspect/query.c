@@ -81,7 +81,7 @@ static enum cow_extent_use use_of(const cow_survey *survey, uint32_t index)
 	if (cw_survey_spare(survey, index) || !survey->findings[index].hold ||
 	    context->kind == CW_TRASH)
 		return COW_EXTENT_SPARE;
-	if (context->kind != CW_BUFFER)
+	if (context->kind != CW_BUFFER || context->flags & CW_TWIN)
 		return context->kind == CW_CHUNK ? COW_EXTENT_CHANGED : COW_EXTENT_RECORDS;
 	entry = &survey->objects[survey->findings[index].entry - 1];
 	return entry->object.holders > 1 || (entry->object.holders &&

@@ -26,9 +26,9 @@ static enum cw_kind kind_at(const cow_survey *s, uint64_t context)
 /* A queue's context without bytes stands for one of its roles. */
 static bool is_object(const struct cw_context *context)
 {
-	return context->kind == CW_BUFFER || context->kind == CW_VERSION ||
-	       context->kind == CW_COUNTS || context->kind == CW_TOPIC ||
-	       (context->kind == CW_QUEUE && context->size);
+	return (context->kind == CW_BUFFER && !(context->flags & CW_TWIN)) ||
+	       context->kind == CW_VERSION || context->kind == CW_COUNTS ||
+	       context->kind == CW_TOPIC || (context->kind == CW_QUEUE && context->size);
 }
 
 static bool has_object(const cow_survey *s, uint64_t context)
@@ -85,6 +85,8 @@ static int find_members(cow_survey *s)
 			.alive = cw_member_alive(s->reader.r, member->id),
 			.has_lock = member->id == s->picture.locker,
 			.command = member->command,
+			.unmerged = member->unmerged / CW_UNMERGED_REASONS * CW_PAGE,
+			.unmerged_why = (int)(member->unmerged % CW_UNMERGED_REASONS),
 		};
 	}
 	qsort(s->members, s->info.members, sizeof(*s->members), by_id);
@@ -174,6 +176,8 @@ static int find_contexts(cow_survey *s)
 	for (uint32_t index = 1; index < s->picture.top[CW_CONTEXTS]; index++) {
 		objects += is_object(&contexts[index]);
 		names += contexts[index].kind == CW_NAME;
+		s->info.twins +=
+			contexts[index].kind == CW_BUFFER && contexts[index].flags & CW_TWIN;
 		if (contexts[index].kind == CW_NAME)
 			text_size += MIN(contexts[index].size, COW_NAME_MAX + 1);
 	}

@@ -7,4 +7,5 @@ core_sources += \
 	lib/mapping/history.c \
 	lib/mapping/mapping.c \
 	lib/mapping/mapping.h \
+	lib/mapping/merged.c \
 	lib/mapping/snapshot.c

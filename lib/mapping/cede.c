@@ -27,11 +27,35 @@ static int cede(cow_buf *buf)
 	cw_history_destroy(mapping->history);
 	mapping->history = NULL;
 	mapping->ceded = mapping->punched = true;
+	if (mapping->state == CW_IN_PLACE && !(((uintptr_t)mapping->data | buf->size) % CW_PAGE)) {
+		mapping->start = mapping->data;
+		mapping->pages = buf->size / CW_PAGE;
+	}
 	return 0;
 }
 
-/* Block fork and lock the mapping, unless @buf cannot be ceded. */
-static int begin(cow_buf *buf, const char *operation)
+/*
+ * Block fork, unless one is under way: a handler of that may be waiting for a lock that the
+ * caller has, or may be the caller. The fork has made the mapping private and keeps all others away
+ * from it, so a mark is all that it takes then. Gives 0 for that, and 1 with fork blocked.
+ */
+static int enter_or_mark(struct cw_mapping *mapping)
+{
+	for (unsigned turns = 0;; cw_os_backoff(&turns)) {
+		if (!cw_fork_is_prepared()) {
+			if (cw_fork_try_block())
+				return 1;
+		} else if (cw_load(&mapping->state) == CW_MAPPED_SHARED || !mapping->address) {
+			return cw_fail(EAGAIN, "cede: the process is forking");
+		} else {
+			(void)cw_swap(&mapping->ceded, true);
+			if (cw_fork_is_prepared())
+				return 0;
+		}
+	}
+}
+
+static int check(cow_buf *buf, const char *operation)
 {
 	int err = cw_handle_check(buf, buf, operation);
 
@@ -43,18 +67,17 @@ static int begin(cow_buf *buf, const char *operation)
 	    (buf->mapping->state == CW_IN_PLACE && buf->proxy->sort != CW_FOREIGN))
 		return cw_fail(ENOTSUP, "%s: the buffer is mapped at its shared address",
 			       operation);
-	cw_fork_block();
-	pthread_mutex_lock(&buf->mapping->lock);
 	return 0;
 }
 
 int cow_cede(cow_buf *buf)
 {
 	struct cw_address *address = NULL;
-	int err = begin(buf, "cede");
+	int err = check(buf, "cede");
 
-	if (err)
+	if (err || (err = enter_or_mark(buf->mapping)) <= 0)
 		return err;
+	pthread_mutex_lock(&buf->mapping->lock);
 	if (!buf->mapping->address && !(address = buf->mapping->address = cw_address_new()))
 		err = -ENOMEM;
 	else
@@ -108,10 +131,12 @@ static int discard(cow_buf *buf, size_t offset, size_t size)
 			       offset);
 	if (!mapping->ceded)
 		return cw_fail(EINVAL, "discard: the buffer is not ceded");
-	if (!mapping->pages) {
+	if (!mapping->pages || mapping->state == CW_IN_PLACE) {
 		memset(mapping->data + offset, 0, size);
 		return 0;
 	}
+	/* What ceding during a fork has left undone. */
+	cede(buf);
 	if (!mapping->replaced)
 		mapping->replaced = cw_os_calloc(cw_div_up(mapping->pages, 64), sizeof(uint64_t));
 	if (!mapping->replaced)
@@ -125,10 +150,12 @@ static int discard(cow_buf *buf, size_t offset, size_t size)
 
 int cow_discard(cow_buf *buf, size_t offset, size_t size)
 {
-	int err = begin(buf, "discard");
+	int err = check(buf, "discard");
 
 	if (err)
 		return err;
+	cw_fork_block();
+	pthread_mutex_lock(&buf->mapping->lock);
 	err = discard(buf, offset, size);
 	pthread_mutex_unlock(&buf->mapping->lock);
 	return cw_end(err);

@@ -137,6 +137,7 @@ static int rebase(cow_buf *buf, uint64_t *private)
 	cw_mappings_add(-(int)mapping->overlays);
 	mapping->overlays = 0;
 	mapping->punched = false;
+	cw_merged_release(mapping);
 	cw_proxy_put(buf->proxy);
 	buf->proxy = cw_proxy_get(base);
 	buf->offset %= CW_PAGE;
@@ -175,12 +176,20 @@ static int shed_if_private(cow_buf *buf, bool nobody_writes, const char *operati
 {
 	int err = cw_handle_check(buf, buf, operation);
 
-	if (err || !buf->mapping || cw_load(&buf->mapping->state) != CW_MAPPED_PRIVATE ||
+	if (err || !buf->mapping ||
+	    (cw_load(&buf->mapping->state) != CW_MAPPED_PRIVATE && !cw_mapping_wraps_pages(buf)) ||
 	    (err = cw_begin(cw_region_of(buf))))
 		return err;
 	cw_reap_before(&cw_region_of(buf)->core, buf->size);
 	pthread_mutex_lock(&buf->mapping->lock);
-	err = shed(buf, nobody_writes && !buf->mapping->ceded);
+	cw_merged_tidy(buf, false);
+	if (buf->mapping->state == CW_MAPPED_PRIVATE) {
+		err = shed(buf, nobody_writes && !buf->mapping->ceded);
+	} else {
+		/* Its last shared copy, which only spares the next share some copying. */
+		cw_history_destroy(buf->mapping->history);
+		buf->mapping->history = NULL;
+	}
 	pthread_mutex_unlock(&buf->mapping->lock);
 	return cw_end(err);
 }

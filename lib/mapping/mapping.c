@@ -125,6 +125,8 @@ void cw_mapping_destroy(struct cw_mapping *mapping)
 	}
 	if (mapping->aside)
 		cw_os_unmap(mapping->aside, mapping->pages * CW_PAGE);
+	cw_merged_release(mapping);
+	cw_mappings_add(-(int)mapping->merged.mappings);
 	cw_history_destroy(mapping->history);
 	pthread_mutex_destroy(&mapping->lock);
 	free(mapping->replaced);

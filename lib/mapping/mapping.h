@@ -40,6 +40,24 @@ enum cw_mapping_state {
 	CW_MAPPED_PRIVATE, /* MAP_PRIVATE */
 };
 
+/* A block that parts from its twin more often than this stays private from there on. */
+#define CW_TWINS_MAX 8
+
+/* The twins whose pages lib/merge has put in a mapping. */
+struct cw_merged {
+	unsigned count;
+	unsigned mappings; /* of the kernel's, that this has taken */
+	unsigned covered;  /* of those, that the latest run of pages is about to replace */
+	size_t block_size;
+	size_t pages;	   /* that were merged */
+	size_t begin, end; /* all that ever were lie between these */
+	size_t next;	   /* the page after the latest, which came from @last */
+	struct cw_twin_ref {
+		struct cw_proxy *record, *pages;
+		bool news; /* this process did not have it before */
+	} twins[CW_TWINS_MAX], *last;
+};
+
 struct cw_mapping {
 	char *data;  /* the handle's first byte */
 	char *start; /* of the page that has it */
@@ -54,7 +72,14 @@ struct cw_mapping {
 	pthread_mutex_t lock;
 	struct cw_history *history;
 	struct cw_address *address;
+	struct cw_merged merged;
 };
+
+/* Whether a mapped handle is on whole pages of the caller's own, as an allocator's block is. */
+static inline bool cw_mapping_wraps_pages(const cow_buf *buf)
+{
+	return buf->mapping->state == CW_IN_PLACE && buf->mapping->pages;
+}
 
 /* mapping.c */
 
@@ -104,6 +129,18 @@ void cw_mapping_punch_hidden(cow_buf *buf, const uint64_t *private);
 
 /* Before a fork whose child will hold nothing: make a ceded mapping's pages all private. */
 void cw_ceded_copy_for_child(cow_buf *buf);
+
+/* merged.c: with the mapping locked. */
+
+void cw_twin_put(const struct cw_twin_ref *twin);
+/* Let go of the twins, none of whose pages may be looked at again. */
+void cw_merged_release(struct cw_mapping *mapping);
+/* Forget them in a child that a fork left holding nothing. */
+void cw_merged_refresh(struct cw_mapping *mapping);
+/* Let go of them if most of their pages have been written over. Others may write meanwhile. */
+void cw_merged_tidy(cow_buf *buf, bool on_a_guess);
+/* Before a fork whose child will hold nothing: make the merged pages private. */
+void cw_merged_copy_for_child(const struct cw_mapping *mapping);
 
 /* address.c */
 

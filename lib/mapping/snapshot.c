@@ -291,10 +291,14 @@ static int flatten(struct job *job, struct cw_proxy **out)
 static int share_pages(struct job *job, struct cw_piece *out)
 {
 	bool whole = job->pages == job->buf->mapping->pages;
-	bool exact = cw_os_private_pages(job->live, job->pages, job->changed);
+	bool wrapped = cw_mapping_wraps_pages(job->buf);
+	bool exact = !wrapped && cw_os_private_pages(job->live, job->pages, job->changed);
 	int err;
 
 	out->offset = 0;
+	/* Nothing lies beneath wrapped memory, so any of its pages may have changed. */
+	if (wrapped)
+		cw_bits_fill(job->changed, 0, job->pages, true);
 	if (exact && whole && job->history->base != job->buf->proxy)
 		cw_mapping_punch_hidden(job->buf, job->changed);
 	if (!job->last || mostly_changed(job))
@@ -323,11 +327,18 @@ static int snapshot_private(cow_buf *buf, size_t offset, size_t size, struct cw_
 	job.history = mapping->history;
 	if (!job.history)
 		return err;
-	/* A large part is shared as the whole, which the next snapshot can build on. */
-	if (size < buf->size / 2) {
+	/* A fork has left this process holding nothing. */
+	if (job.history->base && job.history->base->sort == CW_FOREIGN)
+		cw_history_restart(job.history, NULL);
+	/*
+	 * A large part is shared as the whole, which the next snapshot can build on; unless the
+	 * mapping is ceded, for then the rest may not be readable.
+	 */
+	if (size < buf->size / 2 || mapping->ceded) {
 		job.first = start / CW_PAGE;
 		job.pages = cw_div_up(start + size, CW_PAGE) - job.first;
-	} else {
+	}
+	if (job.pages == mapping->pages) {
 		cw_reap_before(&cw_region_of(buf)->core, size / SLICE_FRACTION);
 		cw_history_tidy(buf);
 	}
@@ -353,7 +364,7 @@ int cw_mapping_snapshot(cow_buf *buf, size_t offset, size_t size, struct cw_piec
 	if (size < CW_MAP_MIN)
 		return cw_handle_copy(cw_region_of(buf), buf, offset, size, out);
 	pthread_mutex_lock(&mapping->lock);
-	if (mapping->state == CW_MAPPED_PRIVATE && !mapping->ceded)
+	if ((mapping->state == CW_MAPPED_PRIVATE && !mapping->ceded) || cw_mapping_wraps_pages(buf))
 		err = snapshot_private(buf, offset, size, out);
 	else if (mapping->state == CW_MAPPED_SHARED && size >= buf->size / SLICE_FRACTION &&
 		 !cw_mapping_privatize_quickly(buf))

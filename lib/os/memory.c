@@ -147,6 +147,21 @@ void cw_os_populate(const char *at, size_t size)
 		(void)*(const volatile char *)(at + done);
 }
 
+bool cw_os_filled(const char *at, size_t pages)
+{
+	unsigned char present[512];
+	size_t missing = 0;
+
+	for (size_t done = 0, step; done < pages && missing <= pages / 8; done += step) {
+		step = MIN(pages - done, sizeof(present));
+		if (mincore((void *)(at + done * CW_PAGE), step * CW_PAGE, present))
+			return false;
+		for (size_t i = 0; i < step; i++)
+			missing += !(present[i] & 1);
+	}
+	return missing <= pages / 8;
+}
+
 int cw_os_reserve(int fd, uint64_t offset, uint64_t size)
 {
 	/* In steps, because a signal undoes all that the interrupted call has done. */

@@ -39,6 +39,9 @@ int cw_os_advise(void *at, size_t size, enum cw_advice advice);
 /* Map now the pages of a range that is backed throughout. */
 void cw_os_populate(const char *at, size_t size);
 
+/* Whether at least seven eighths of the pages have memory. */
+bool cw_os_filled(const char *at, size_t pages);
+
 /* Take memory for a range of the file now, so that touching it cannot raise SIGBUS. */
 int cw_os_commit(int fd, uint64_t offset, uint64_t size);
 /* Its first way, fallocate(). */

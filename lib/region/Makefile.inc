@@ -31,4 +31,5 @@ core_sources += \
 	lib/region/spare.c \
 	lib/region/stat.c \
 	lib/region/table.c \
-	lib/region/ticket.c
+	lib/region/ticket.c \
+	lib/region/twin.c

@@ -151,15 +151,19 @@ struct cw_header {
 	_Alignas(64) uint32_t relayed; /* hint: a count, on which relay threads sleep */
 };
 
+#define CW_UNMERGED_REASONS 16
+
 /* A member is alive while the file's byte at offset @id is locked. */
 struct cw_member {
 	uint64_t id;	  /* truth: 0 if the entry is free */
 	uint64_t network; /* hint: 0, or the namespace in which its watches may have channels */
 	/* For people only. */
 	uint64_t joined_ms;
-	uint64_t pid_namespace;
+	uint32_t pid_namespace;
+	uint32_t warm_pages; /* hint: freed memory that its allocator keeps */
 	uint32_t pid;
-	char command[20];
+	char command[16];
+	uint32_t unmerged; /* pages * CW_UNMERGED_REASONS + an enum cow_unmerged */
 	/* Truth: its lock-free sections so far << 32 | how many it is in. */
 	uint64_t sections;
 };
@@ -184,6 +188,7 @@ enum cw_context_flags {
 	CW_HOLEY = 1 << 0,	   /* its whole blocks may lack memory: punch them before reuse */
 	CW_FILLING = 1 << 1,	   /* its holder is backing it */
 	CW_WRITE_THROUGH = 1 << 2, /* COW_SHARED */
+	CW_TWIN = 1 << 3,	   /* a CW_BUFFER whose bytes are a struct cw_twin */
 };
 
 /* In cw_context.count: it is or was in a name or a topic, so a reader may count a hold on it. */
@@ -370,6 +375,21 @@ struct cw_record {
 	uint64_t route; /* if all who joined came by one: its device, plus @inode */
 };
 
+/*
+ * A twin: a copy of some process's block of memory, which others with the same bytes map instead of
+ * keeping their own. This record holds the CW_BUFFER that has the pages, so that no user of those
+ * is ever their sole holder while the twin can be found. Pages are numbered as in the block.
+ */
+struct cw_twin {
+	uint64_t key;	 /* fixed: a hash of one page and its number. It only says where to look */
+	uint64_t lock;	 /* as the header's; held while adding pages */
+	uint32_t pages;	 /* fixed: of the block */
+	uint32_t first;	 /* fixed: the first that the twin has */
+	uint32_t start;	 /* fixed: where that is in the buffer */
+	uint32_t filled; /* truth: the pages from @first up to here are written, and never change */
+};
+
+_Static_assert(sizeof(struct cw_twin) == 32, "the format is fixed");
 _Static_assert(sizeof(struct cw_identity) == 256, "the format is fixed");
 _Static_assert(sizeof(struct cw_header) == 4096, "the format is fixed");
 _Static_assert(sizeof(struct cw_member) == 64, "the format is fixed");

@@ -51,6 +51,8 @@ static int take_entry(struct cw_region *r, struct cw_membership *membership)
 			    !cw_cas(&member->id, &(uint64_t){ 0 }, membership->id))
 				continue;
 			CW_POINT("member.joined");
+			cw_store(&member->warm_pages, 0);
+			cw_store(&member->unmerged, 0);
 			member->joined_ms = cw_os_wall_ms();
 			membership->entry = entry;
 			return 0;

@@ -499,6 +499,15 @@ uint64_t cw_name_version(struct cw_region *r, const char *name);
 int cw_name_list(struct cw_region *r, int (*each)(const struct cow_name_info *info, void *arg),
 		 void *arg);
 
+/* twin.c */
+
+/* A hold on the twin with @model's key and size, found or else made like it; and its buffer. */
+int cw_twin_open(struct cw_region *r, const struct cw_twin *model, uint32_t *hold, uint32_t *pages);
+/* With the twin locked: take memory for the part of its buffer between these offsets in the file.
+ */
+int cw_twin_back(struct cw_region *r, const struct cw_twin *twin, const struct cw_context *pages,
+		 uint64_t from, uint64_t to);
+
 /* check.c, stat.c */
 
 int cw_check(struct cw_region *r);

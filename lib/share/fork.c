@@ -140,6 +140,8 @@ static void choose_copies(void *slot, void *unused)
 	(void)unused;
 	if (!inherited(buf) || buf->flags & COW_SHARED)
 		return;
+	if (mapping)
+		cw_merged_copy_for_child(mapping);
 	if (!mapping) {
 		buf->proxy->child_hold = buf->proxy->hold;
 	} else if (maps_file(buf) && mapping->ceded) {
@@ -168,8 +170,8 @@ static void save_copies(cow_region *region)
 	cw_slots_each(region, CW_SLOT_PROXY, save_proxy, &cursor);
 }
 
-/* False if another member is in the way. */
-static bool prepare(cow_region *region)
+/* False if another member is in the way, and there is still time to wait for it. */
+static bool prepare(cow_region *region, uint64_t deadline)
 {
 	int err = 0;
 
@@ -178,12 +180,14 @@ static bool prepare(cow_region *region)
 	cw_slots_each(region, CW_SLOT_HANDLE, prepare_handle, &err);
 	if (!err)
 		err = admit_child(region);
-	if (err && err != -ETIMEDOUT)
+	if (err == -ETIMEDOUT && cw_os_now_ns() < deadline)
+		return false;
+	if (err)
 		save_copies(region);
-	return err != -ETIMEDOUT;
+	return true;
 }
 
-static bool prepare_all(void)
+static bool prepare_all(uint64_t deadline)
 {
 	int outer = cow_set_timeout(0);
 	bool ready = true;
@@ -191,7 +195,7 @@ static bool prepare_all(void)
 	for (cow_region *region = cw_regions(); region; region = region->next) {
 		for (int shard = 0; shard < CW_SHARDS; shard++)
 			cw_spin_lock(&region->shards[shard].lock);
-		ready = ready && (!region->core.self.id || prepare(region));
+		ready = ready && (!region->core.self.id || prepare(region, deadline));
 	}
 	cow_set_timeout(outer);
 	return ready;
@@ -210,9 +214,10 @@ static void settle(cow_region *region)
 /* A child needs no lock, only a section. Waiting for one is done with the other threads let in. */
 static void before_fork(void)
 {
+	uint64_t deadline = cw_timeout_for_member();
 	int saved = errno;
 
-	for (cw_threads_block(); !prepare_all(); cw_threads_block()) {
+	for (cw_threads_block(); !prepare_all(deadline); cw_threads_block()) {
 		for (cow_region *region = cw_regions(); region; region = region->next) {
 			if (region->child.id)
 				cw_member_leave(&region->core, &region->child);
@@ -222,6 +227,7 @@ static void before_fork(void)
 		cw_os_pause(RETRY_NS);
 	}
 	cw_rcu_before_fork();
+	cw_fork_set_prepared();
 	errno = saved;
 }
 

@@ -24,3 +24,4 @@ include tests/model/Makefile.inc
 include tests/sync/Makefile.inc
 include tests/python/Makefile.inc
 include tests/preload/Makefile.inc
+include tests/merge/Makefile.inc

@@ -51,6 +51,7 @@ cowshm_SOURCES = \
 	tools/cowshm/regions/values.h \
 	tools/cowshm/reports/listing.c \
 	tools/cowshm/reports/listing.h \
+	tools/cowshm/reports/merging.c \
 	tools/cowshm/reports/prometheus.c \
 	tools/cowshm/reports/report.c \
 	tools/cowshm/reports/report.h \

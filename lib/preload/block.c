@@ -7,11 +7,13 @@
  * pages when it is used again, and earns its size one credit. A fresh block that finds a credit
  * gets huge pages at once, and gives the credit back when it ends. So a program that turns to
  * barely touching its blocks is never given more than it was once seen to fill.
+ *
+ * Under --merge every block is anonymous memory instead, which costs what glibc's does and can
+ * have any of its pages replaced by a twin's.
  */
 #include <errno.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <time.h>
 
 #include "preload/preload.h"
 
@@ -19,46 +21,34 @@
 #define MADV_COLLAPSE 25
 #endif
 
-/* As long as the region keeps its own free memory warm. */
-#define WARM_NS UINT64_C(10000000000)
-/* The list is searched from end to end. */
-#define WARM_BLOCKS_MAX 128
+/* Larger anonymous blocks are not kept warm. glibc does not keep them either. */
+#define ANONYMOUS_WARM_MAX ((size_t)32 << 20)
 /* Hints are believed for this part of the region's budget at a time. */
 #define HINTED_FRACTION 8
 /* Unless a member has gone, tidying waits this many times as long as it last took. */
 #define TIDY_REST 100
 
-/* Guards what follows. Nothing is called while it is held. */
+/* Guards the credits. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct cw_block *warm;	/* the last one freed comes first */
 static unsigned credits[64];	/* by the size's highest bit */
 static uint64_t hinted, forked; /* bytes and blocks, atomic */
 
-/* Held while using the handles of other threads' blocks, and taken before ending a block. */
-static pthread_mutex_t visiting = PTHREAD_MUTEX_INITIALIZER;
-
-static uint64_t now_ns(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return (uint64_t)now.tv_sec * 1000000000 + now.tv_nsec;
-}
+uint64_t cw_block_serial;
 
 static unsigned *credits_of(size_t size)
 {
 	return &credits[63 - __builtin_clzll(size)];
 }
 
-static void destroy(struct cw_block *block)
+void cw_block_destroy(struct cw_block *block)
 {
 	struct cw_block was;
 
-	pthread_mutex_lock(&visiting);
+	cw_visit_begin(true);
 	was = *block;
 	block->buf = NULL;
 	block->forked = false;
-	pthread_mutex_unlock(&visiting);
+	cw_visit_end();
 	/* First, because the next allocator may be given these addresses at once. */
 	cw_table_remove(block);
 	cow_release(was.buf);
@@ -74,40 +64,12 @@ static void destroy(struct cw_block *block)
 	}
 }
 
-/* End the oldest warm blocks, down to @cap bytes, and those that nobody has wanted for long. */
-static bool cool(size_t cap)
-{
-	uint64_t now = now_ns();
-	struct cw_block **link = &warm, *cold;
-	bool any;
-
-	pthread_mutex_lock(&lock);
-	for (unsigned kept = 0; *link && (*link)->capacity <= cap && kept < WARM_BLOCKS_MAX &&
-				(*link)->idle_since_ns + WARM_NS > now;
-	     link = &(*link)->next, kept++)
-		cap -= (*link)->capacity;
-	cold = *link;
-	*link = NULL;
-	pthread_mutex_unlock(&lock);
-	any = cold;
-	for (struct cw_block *next; cold; cold = next) {
-		next = cold->next;
-		destroy(cold);
-	}
-	return any;
-}
-
-bool cw_blocks_cool(void)
-{
-	return cool(0);
-}
-
 bool cw_blocks_trim(void)
 {
-	bool any = cw_blocks_cool();
+	bool any = cw_warm_cool();
 
-	if (any)
-		cow_region_trim(cw_the_region());
+	if (any && !cw_section_held_up())
+		cw_section_note(cow_region_trim(cw_the_region()));
 	return any;
 }
 
@@ -124,15 +86,15 @@ static void tidy_forked(void)
 	uint64_t reaped, began;
 
 	if (!cw_load(&forked) || cow_region_stat(cw_the_region(), COW_STAT_REAPED, &reaped) ||
-	    pthread_mutex_trylock(&visiting))
+	    !cw_visit_begin(false))
 		return;
-	began = now_ns();
+	began = cw_now_ns();
 	if (reaped != seen_reaped || began >= due_ns) {
 		cw_table_each(tidy);
 		seen_reaped = reaped;
-		due_ns = began + (now_ns() - began) * TIDY_REST;
+		due_ns = began + (cw_now_ns() - began) * TIDY_REST;
 	}
-	pthread_mutex_unlock(&visiting);
+	cw_visit_end();
 }
 
 /* Put the first @size bytes on huge pages, as far as the host has any. */
@@ -167,27 +129,6 @@ void cw_block_hint(struct cw_block *block, const char *end)
 	collapse(block, size);
 }
 
-/* The smallest that is large enough, unless that would leave over a third of it idle. */
-static struct cw_block *take_warm(size_t capacity)
-{
-	struct cw_block **best = NULL, *block = NULL;
-
-	pthread_mutex_lock(&lock);
-	for (struct cw_block **link = &warm; *link; link = &(*link)->next) {
-		size_t has = (*link)->capacity;
-
-		if (has >= capacity && has - capacity <= capacity / 2 &&
-		    (!best || has < (*best)->capacity))
-			best = link;
-	}
-	if (best) {
-		block = *best;
-		*best = block->next;
-	}
-	pthread_mutex_unlock(&lock);
-	return block;
-}
-
 static bool take_credit(size_t capacity)
 {
 	unsigned *count = credits_of(capacity);
@@ -200,17 +141,19 @@ static bool take_credit(size_t capacity)
 	return any;
 }
 
-static struct cw_block *from_region(cow_region *region, size_t capacity, unsigned wishes)
+static struct cw_block *from_region(size_t capacity, unsigned wishes)
 {
+	cow_region *region = cw_the_region();
 	bool growing = wishes & CW_WISH_GROWING, dense = !growing && take_credit(capacity);
 	unsigned flags = (dense ? 0 : COW_SPARSE) | (wishes & CW_WISH_ZERO ? COW_ZERO : 0);
 	struct cw_block *block = NULL;
 	cow_buf *buf = NULL;
 	void *start;
-	int err = cow_alloc(region, capacity, flags, &buf);
+	int err = cw_section_held_up() ? -ETIMEDOUT :
+					 cw_section_note(cow_alloc(region, capacity, flags, &buf));
 
-	if (err == -ENOSPC && cw_blocks_cool())
-		err = cow_alloc(region, capacity, flags, &buf);
+	if (err == -ENOSPC && cw_warm_cool())
+		err = cw_section_note(cow_alloc(region, capacity, flags, &buf));
 	if (!err && !cow_map(buf, &start))
 		block = cw_table_add(start, capacity, false);
 	if (!block) {
@@ -243,76 +186,142 @@ static void enlist(struct cw_block *block)
 		cw_release(&block->buf, buf);
 }
 
-static struct cw_block *from_anonymous(size_t capacity)
+static struct cw_block *from_anonymous(size_t capacity, size_t alignment)
 {
-	char *start =
-		mmap(NULL, capacity, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	struct cw_block *block = start == MAP_FAILED ? NULL : cw_table_add(start, capacity, true);
+	char *start = cw_map_aligned(capacity, alignment);
+	struct cw_block *block = start ? cw_table_add(start, capacity, true) : NULL;
 
 	if (block)
 		enlist(block);
-	else if (start != MAP_FAILED)
+	else if (start)
 		munmap(start, capacity);
 	return block;
 }
 
-struct cw_block *cw_block_new(size_t size, size_t alignment, unsigned wishes)
+static bool remap(struct cw_block *block, size_t capacity, size_t alignment)
 {
-	size_t usable = cw_round_up(size, CW_PAGE);
-	size_t used = usable + MAX(alignment, CW_PAGE) - CW_PAGE;
-	/* Room that is never touched costs nothing, and makes the next reallocations free. */
-	size_t capacity = wishes & CW_WISH_GROWING ? 2 * used : used;
-	cow_region *region = cw_the_region();
-	struct cw_block *block;
+	cow_buf *buf;
+	bool done;
 
-	if (!region)
-		return NULL;
-	tidy_forked();
-	if (wishes & CW_WISH_ANONYMOUS) {
-		block = from_anonymous(used);
-	} else if (used - usable > used / 4) {
-		/* So much padding must never get memory, by a credit or by being reused. */
-		block = cw_descriptor_check() ? from_region(region, used, CW_WISH_GROWING) : NULL;
-		if (block)
-			block->sparse = true;
-	} else if ((block = take_warm(capacity))) {
-		collapse(block, used);
-		memset(block->start, 0, wishes & CW_WISH_ZERO ? used : 0);
-		cw_count(CW_REUSED, size);
-	} else {
-		cool(cw_warm_cap);
-		block = cw_descriptor_check() ? from_region(region, capacity, wishes) : NULL;
-	}
+	cw_visit_begin(true);
+	buf = block->buf;
+	block->buf = NULL;
+	cw_visit_end();
+	cow_release(buf);
+	done = cw_table_remap(block, capacity, alignment);
+	enlist(block);
+	return done;
+}
+
+/* A warm block, made ready for @used bytes. */
+static struct cw_block *reuse(size_t capacity, size_t used, size_t alignment, unsigned wishes)
+{
+	struct cw_block *block = cw_warm_take(capacity, alignment);
+	size_t had = block ? block->capacity : 0;
+
+	if (had < capacity)
+		cw_warm_make_room(used);
 	if (!block)
 		return NULL;
-	cw_count(block->anonymous ? CW_ANONYMOUS : CW_DIVERTED, size);
-	block->size = usable;
-	cw_store(&block->data, (char *)cw_round_up((uintptr_t)block->start, alignment));
+	if (!block->anonymous) {
+		collapse(block, used);
+	} else if ((had < capacity || had - capacity > capacity / 8) &&
+		   !remap(block, capacity, alignment)) {
+		cw_block_destroy(block);
+		return NULL;
+	}
+	memset(block->start, 0, wishes & (CW_WISH_ZERO | CW_WISH_ANONYMOUS) ? MIN(had, used) : 0);
+	block->use = (struct cw_use){ .reused = true };
 	return block;
+}
+
+static struct cw_block *find_memory(size_t usable, size_t alignment, unsigned wishes)
+{
+	size_t used = cw_merging ? usable : usable + MAX(alignment, CW_PAGE) - CW_PAGE;
+	/* Room that is never touched costs nothing, and makes the next reallocations free. */
+	size_t capacity =
+		wishes & CW_WISH_GROWING && !(wishes & CW_WISH_ANONYMOUS) ? 2 * used : used;
+	struct cw_block *block;
+
+	if (cw_merging) {
+		/* So that a large twin's huge pages can be mapped as such. */
+		alignment = MAX(alignment, used >= 2 * CW_HUGE ? CW_HUGE : 1);
+		block = reuse(capacity, used, alignment, wishes);
+		return block ? block : from_anonymous(capacity, alignment);
+	}
+	if (wishes & CW_WISH_ANONYMOUS) {
+		cw_warm_make_room(used);
+		return from_anonymous(used, 1);
+	}
+	if (used - usable > used / 4) {
+		/* So much padding must never get memory, by a credit or by being reused. */
+		block = cw_descriptor_check() ? from_region(used, CW_WISH_GROWING) : NULL;
+		if (block)
+			block->sparse = true;
+		return block;
+	}
+	block = reuse(capacity, used, 1, wishes);
+	return block || !cw_descriptor_check() ? block : from_region(capacity, wishes);
+}
+
+struct cw_block *cw_block_new(size_t size, size_t alignment, unsigned wishes)
+{
+	struct cw_block *block;
+
+	if (!cw_the_region())
+		return NULL;
+	tidy_forked();
+	cw_merge_tidy();
+	block = find_memory(cw_round_up(size, CW_PAGE), alignment, wishes);
+	if (!block)
+		return NULL;
+	cw_count(block->anonymous && !cw_merging ? CW_ANONYMOUS : CW_DIVERTED, size);
+	if (block->use.reused)
+		cw_count(CW_REUSED, size);
+	block->size = cw_round_up(size, CW_PAGE);
+	block->asked = size;
+	block->use.serial = cw_add(&cw_block_serial, 1);
+	cw_warm_count_live(0, block->size);
+	cw_outcome_set(block, COW_UNMERGED_COMPUTED);
+	cw_release(&block->data, (char *)cw_round_up((uintptr_t)block->start, alignment));
+	return block;
+}
+
+static bool resize(struct cw_block *block, size_t usable)
+{
+	bool roomy = block->spanned && usable > block->size && usable <= ANONYMOUS_WARM_MAX;
+
+	/* Pages that are cut off stay, so only a few may be. */
+	if (usable == block->size ||
+	    (block->spanned && usable <= block->capacity - (block->data - block->start) &&
+	     usable >= block->size - block->size / 4)) {
+		block->size = MAX(usable, block->size);
+		return true;
+	}
+	/* The kernel would extend a twin's mapping, over whatever follows it in the region. */
+	if (!block->anonymous || block->merged || block->traits)
+		return false;
+	/* Room to grow costs nothing, and makes the next reallocations free. */
+	if (!remap(block, roomy ? usable + cw_round_up(usable / 2, CW_PAGE) : usable, 1))
+		return false;
+	block->size = usable;
+	return true;
 }
 
 bool cw_block_resize(struct cw_block *block, size_t size)
 {
-	size_t usable = cw_round_up(size, CW_PAGE);
-	cow_buf *buf;
+	size_t had = block->size;
 	bool done;
 
-	if (usable == block->size)
-		return true;
-	if (!block->anonymous) {
-		/* Pages that are cut off stay, so only a few may be. */
-		done = usable <= block->capacity - (block->data - block->start) &&
-		       usable >= block->size - block->size / 4;
-		block->size = done ? MAX(usable, block->size) : block->size;
-		return done;
+	cw_block_take(block);
+	done = resize(block, cw_round_up(size, CW_PAGE));
+	if (done)
+		block->asked = size;
+	if (block->size != had) {
+		cw_warm_count_live(had, block->size);
+		cw_outcome_set(block, block->use.why);
 	}
-	pthread_mutex_lock(&visiting);
-	buf = block->buf;
-	block->buf = NULL;
-	pthread_mutex_unlock(&visiting);
-	cow_release(buf);
-	done = cw_table_remap(block, usable);
-	enlist(block);
+	cw_block_give(block);
 	return done;
 }
 
@@ -343,9 +352,27 @@ static void count_if_shared(struct cw_block *block)
 
 void cw_blocks_count_shared(void)
 {
-	pthread_mutex_lock(&visiting);
+	cw_visit_begin(true);
 	cw_table_each(count_if_shared);
-	pthread_mutex_unlock(&visiting);
+	cw_visit_end();
+}
+
+/* A mapping that has been shared, ceded or merged is private for good, and slow to write. */
+static bool worth_keeping(struct cw_block *block)
+{
+	static size_t largest_freed;
+
+	if (block->counted || block->ceded || block->merged || block->capacity > cw_warm_cap)
+		return false;
+	if (!block->anonymous)
+		return block->dense;
+	if (!block->spanned || block->capacity > ANONYMOUS_WARM_MAX || cow_is_lazy(block->buf))
+		return false;
+	/* As in glibc, a size has to come up twice. */
+	if (block->capacity <= cw_load(&largest_freed))
+		return true;
+	cw_store(&largest_freed, block->capacity);
+	return false;
 }
 
 void cw_block_free(struct cw_block *block)
@@ -353,25 +380,28 @@ void cw_block_free(struct cw_block *block)
 	/* If so, any credit that it has was taken for it, and stays with it while it is warm. */
 	bool was_dense = block->dense;
 
+	cw_block_take(block);
 	count_if_shared(block);
 	cw_sub(&hinted, block->hinted);
 	block->hinted = 0;
 	block->dense = cw_block_filled(block);
-	/* A mapping that has been shared or ceded is private for good, and slow to write. */
-	if (!block->dense || block->counted || block->ceded || block->capacity > cw_warm_cap) {
-		destroy(block);
-	} else {
-		cw_store(&block->data, NULL);
-		block->idle_since_ns = now_ns();
+	cw_site_judge(block);
+	cw_outcome_end(block);
+	cw_warm_count_live(block->size, 0);
+	cw_store(&block->data, NULL);
+	cw_block_give(block);
+	if (worth_keeping(block)) {
 		pthread_mutex_lock(&lock);
 		*credits_of(block->capacity) += block->credit && !was_dense;
 		block->credit &= was_dense;
-		block->next = warm;
-		warm = block;
 		pthread_mutex_unlock(&lock);
+	} else {
+		cw_block_destroy(block);
+		block = NULL;
 	}
-	cool(cw_warm_cap);
+	cw_warm_keep(block);
 	tidy_forked();
+	cw_merge_tidy();
 }
 
 static void mark_forked(struct cw_block *block)
@@ -386,6 +416,6 @@ static void mark_forked(struct cw_block *block)
 
 void cw_blocks_before_fork(void)
 {
-	cw_blocks_cool();
+	cw_warm_cool();
 	cw_table_each(mark_forked);
 }

@@ -23,7 +23,6 @@
 /* More than there are addresses. Keeping under it keeps all sums from overflowing. */
 #define SIZE_BEYOND ((size_t)1 << 56)
 
-#define CALLER __builtin_return_address(0)
 #define SLOW static __attribute__((noinline))
 
 /* C23's and jemalloc's, which this C library's headers may lack. */
@@ -41,8 +40,7 @@ static bool is_unaligned(const void *data)
 	return cw_likely((uintptr_t)data % CW_PAGE);
 }
 
-/* NULL if the next allocator is to serve. */
-static char *divert(size_t size, size_t alignment, unsigned wishes, const void *caller)
+char *cw_divert(size_t size, size_t alignment, unsigned wishes, const void *caller)
 {
 	struct cw_block *block = NULL;
 
@@ -60,20 +58,20 @@ static char *divert(size_t size, size_t alignment, unsigned wishes, const void *
 
 SLOW void *malloc_large(size_t size, const void *caller)
 {
-	void *data = divert(size, 1, 0, caller);
+	void *data = cw_divert(size, 1, 0, caller);
 
 	return data ? data : cw_next.malloc(size);
 }
 
 CW_INTERPOSE void *malloc(size_t size)
 {
-	return is_small(size) ? cw_next.malloc(size) : malloc_large(size, CALLER);
+	return is_small(size) ? cw_next.malloc(size) : malloc_large(size, CW_CALLER);
 }
 
 SLOW void *calloc_large(size_t size, const void *caller)
 {
-	void *data =
-		divert(size, 1, size < CALLOC_ANONYMOUS ? CW_WISH_ZERO : CW_WISH_ANONYMOUS, caller);
+	void *data = cw_divert(size, 1, size < CALLOC_ANONYMOUS ? CW_WISH_ZERO : CW_WISH_ANONYMOUS,
+			       caller);
 
 	return data ? data : cw_next.calloc(1, size);
 }
@@ -84,11 +82,10 @@ CW_INTERPOSE void *calloc(size_t count, size_t size)
 
 	if (__builtin_mul_overflow(count, size, &total) || is_small(total))
 		return cw_next.calloc(count, size);
-	return calloc_large(total, CALLER);
+	return calloc_large(total, CW_CALLER);
 }
 
-/* False if @data is the next allocator's. */
-SLOW bool free_own(void *data)
+__attribute__((noinline)) bool cw_free_own(void *data)
 {
 	struct cw_block *block = cw_table_find(data);
 
@@ -99,7 +96,7 @@ SLOW bool free_own(void *data)
 
 SLOW void free_aligned(void *data)
 {
-	if (data && !free_own(data))
+	if (data && !cw_free_own(data))
 		cw_next.free(data);
 }
 
@@ -128,7 +125,7 @@ CW_INTERPOSE void sdallocx(void *data, size_t size, int flags)
 {
 	if (!cw_next.sdallocx)
 		free(data);
-	else if (is_unaligned(data) || !free_own(data))
+	else if (is_unaligned(data) || !cw_free_own(data))
 		cw_next.sdallocx(data, size, flags);
 }
 
@@ -183,12 +180,12 @@ static void *realloc_block(struct cw_block *block, size_t size, const void *call
 	}
 	block->sparse = !cw_block_filled(block);
 	sparse = anonymous || block->sparse;
-	moved = divert(size, 1,
-		       (anonymous ? CW_WISH_ANONYMOUS :
-			sparse	  ? CW_WISH_ZERO :
-				    0) |
-			       (size > block->size ? CW_WISH_GROWING : 0),
-		       caller);
+	moved = cw_divert(size, 1,
+			  (anonymous ? CW_WISH_ANONYMOUS :
+			   sparse    ? CW_WISH_ZERO :
+				       0) |
+				  (size > block->size ? CW_WISH_GROWING : 0),
+			  caller);
 	if (moved && sparse)
 		move_in_steps(moved, block, cw_round_up(kept, CW_PAGE));
 	else if (moved || (moved = cw_next.malloc(size)))
@@ -222,7 +219,7 @@ SLOW void *realloc_slowly(void *data, size_t size, const void *caller)
 	/* What has once fallen back stays there, where it may move with no copy. */
 	had = cw_after()->malloc_usable_size(data);
 	moved = had / 2 < cw_load(&cw_min_size) ?
-			divert(size, 1, size < REALLOC_ANONYMOUS ? CW_WISH_GROWING : 0, caller) :
+			cw_divert(size, 1, size < REALLOC_ANONYMOUS ? CW_WISH_GROWING : 0, caller) :
 			NULL;
 	if (!moved)
 		return cw_next.realloc(data, size);
@@ -235,19 +232,19 @@ CW_INTERPOSE void *realloc(void *data, size_t size)
 {
 	if (is_small(size) && is_unaligned(data))
 		return cw_next.realloc(data, size);
-	return realloc_slowly(data, size, CALLER);
+	return realloc_slowly(data, size, CW_CALLER);
 }
 
 CW_INTERPOSE void *memalign(size_t alignment, size_t size)
 {
-	void *data = is_small(size) ? NULL : divert(size, alignment, 0, CALLER);
+	void *data = is_small(size) ? NULL : cw_divert(size, alignment, 0, CW_CALLER);
 
 	return data ? data : cw_after()->memalign(alignment, size);
 }
 
 CW_INTERPOSE void *aligned_alloc(size_t alignment, size_t size)
 {
-	void *data = is_small(size) ? NULL : divert(size, alignment, 0, CALLER);
+	void *data = is_small(size) ? NULL : cw_divert(size, alignment, 0, CW_CALLER);
 
 	return data ? data : cw_after()->aligned_alloc(alignment, size);
 }
@@ -256,7 +253,7 @@ CW_INTERPOSE int posix_memalign(void **out, size_t alignment, size_t size)
 {
 	void *data = is_small(size) || alignment < sizeof(void *) ?
 			     NULL :
-			     divert(size, alignment, 0, CALLER);
+			     cw_divert(size, alignment, 0, CW_CALLER);
 
 	if (!data)
 		return cw_after()->posix_memalign(out, alignment, size);

@@ -5,6 +5,9 @@
  *
  * A share or a fork would map a block anew and undo them, so the block is ceded first. Discarding
  * pages maps them anew too, so what the program has set is noted for each page, and set again.
+ *
+ * Under --merge it is merging that maps a block anew, so ceding ends that. A block of which nothing
+ * has been merged by then is plain anonymous memory, and the kernel does all that is asked.
  */
 #include <errno.h>
 #include <stdlib.h>
@@ -26,6 +29,8 @@
 #define PROT_USUAL (PROT_READ | PROT_WRITE)
 /* A larger MAP_NORESERVE mapping is taken for mere addresses. glibc's heaps are no larger. */
 #define RESERVATION ((size_t)64 << 20)
+/* Discarding merged pages takes mappings. After this many times, zeros are written instead. */
+#define CUTS_MAX 256
 
 /* Zero is a page as malloc() gives it. */
 enum trait {
@@ -71,6 +76,11 @@ static int fail(int error)
 	return -1;
 }
 
+static bool is_plain(const struct cw_block *block)
+{
+	return block->anonymous && !cw_load(&block->merged);
+}
+
 /* Once it is ceded this takes no lock, so a signal handler can go on changing protections. */
 static bool cede(struct cw_block *block)
 {
@@ -79,10 +89,14 @@ static bool cede(struct cw_block *block)
 
 	if (cw_acquire(&block->traits))
 		return true;
-	if (cow_cede(block->buf))
+	if (!block->anonymous && cow_cede(block->buf))
 		return false;
 	if (!cw_swap(&block->ceded, true))
 		cw_count(CW_CEDED, block->size);
+	/* Whoever takes it later sees that it is ceded, and merges nothing. */
+	cw_block_await(block);
+	if (is_plain(block))
+		return true;
 	traits = mmap(NULL, block->capacity / CW_PAGE, PROT_USUAL, MAP_PRIVATE | MAP_ANONYMOUS, -1,
 		      0);
 	if (traits != MAP_FAILED && !cw_cas(&block->traits, &none, traits))
@@ -124,6 +138,14 @@ static char *alike_until(const struct cw_block *block, char *from, const char *l
 	return from;
 }
 
+static void replace_merged(struct cw_block *block, char *at, size_t size)
+{
+	if (cw_add(&block->cuts, 1) > CUTS_MAX ||
+	    mmap(at, size, PROT_USUAL, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) ==
+		    MAP_FAILED)
+		memset(at, 0, size);
+}
+
 /* Unless it @may_wait for a fork, as libcowshm does, it only writes zeros. */
 static int discard_alike(struct cw_block *block, char *at, size_t size, bool may_wait)
 {
@@ -132,7 +154,9 @@ static int discard_alike(struct cw_block *block, char *at, size_t size, bool may
 
 	if (traits & PROTECTION && cw_next.mprotect(at, size, PROT_USUAL))
 		return -1;
-	if (may_wait)
+	if (block->anonymous)
+		replace_merged(block, at, size);
+	else if (may_wait)
 		err = cow_discard(block->buf, at - block->start, size);
 	else
 		memset(at, 0, size);
@@ -221,8 +245,32 @@ static int set_trait(struct cw_block *block, struct range part, int advice, uint
 	return 0;
 }
 
+/* Whether the advice is for the kernel alone, the block being anonymous. */
+static bool goes_through(struct cw_block *block, int advice)
+{
+	switch (advice) {
+	case MADV_HUGEPAGE:
+		return true;
+	case MADV_GUARD_INSTALL:
+	case MADV_DONTFORK:
+	case MADV_DONTDUMP:
+	case MADV_WIPEONFORK:
+		cede(block);
+		break;
+	default:
+		break;
+	}
+	return is_plain(block);
+}
+
 static int advise(struct cw_block *block, struct range part, int advice)
 {
+	/* NumPy leaves out the first page. A mapping that is cut in two could not be resized. */
+	if (block->anonymous && advice == MADV_HUGEPAGE &&
+	    (size_t)(part.to - part.from) + 2 * CW_PAGE >= block->size)
+		part = (struct range){ block->start, block->start + block->capacity };
+	if (block->anonymous && goes_through(block, advice))
+		return cw_next.madvise(part.from, part.to - part.from, advice);
 	switch (advice) {
 	case MADV_DONTNEED:
 	case MADV_DONTNEED_LOCKED:
@@ -382,7 +430,7 @@ CW_INTERPOSE int mlockall(int flags)
 	int result;
 
 	if (cw_section_enter()) {
-		cw_blocks_cool();
+		cw_warm_cool();
 		cw_section_leave();
 	}
 	result = lock_all(flags);

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /*
  * libcowshm-preload.so: a program's large allocations become mapped buffers.
+ * libcowshm-merge.so is the same with load.c and the calls that feed it. Its blocks are anonymous
+ * memory, over which the pages of twins are mapped as the program loads them.
  *
  * It runs inside other people's locks, so two rules hold throughout. Finding out that an address is
  * not ours takes no lock and calls nothing. And allocating and freeing never wait for a fork, whose
@@ -11,11 +13,14 @@
 
 #include <cowshm.h>
 #include <pthread.h>
+#include <signal.h>
+#include <time.h>
 
 #include "os/util.h"
 #include "preload/tally.h"
 
 #define CW_INTERPOSE __attribute__((visibility("default")))
+#define CW_CALLER __builtin_return_address(0)
 /* Any other model may call malloc() on a thread's first access. */
 #define CW_THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
 
@@ -25,23 +30,61 @@
 struct cw_block {
 	char *start; /* of whole pages */
 	size_t capacity;
-	char *data;  /* what the program was given; NULL while the block is warm */
-	size_t size; /* usable from there, in whole pages */
+	char *data;   /* what the program was given; NULL while the block is warm */
+	size_t size;  /* usable from there, in whole pages */
+	size_t asked; /* of those bytes */
 	cow_buf *buf;
 	uint32_t generation; /* odd while it is in the table */
 	bool anonymous;	     /* outside the region, so the kernel treats it as malloc's */
+	bool spanned;	     /* the table finds it by any of its addresses, not only by its start */
+	bool taken;	     /* see cw_block_take() */
 	bool dense;	     /* known to have memory behind it */
 	bool sparse;	     /* known not to have had, before it was read for a move */
 	bool credit;	     /* its size earns huge pages once, when it is freed dense */
 	bool counted;	     /* as CW_SHARED */
 	bool forked;
 	bool ceded;
-	size_t huge;	 /* this much of it has been offered huge pages */
-	size_t hinted;	 /* and this much only on the program's word */
-	uint8_t *traits; /* for each page, what the program has set; or NULL */
-	uint64_t idle_since_ns;
+	size_t huge;	   /* this much of it has been offered huge pages */
+	size_t hinted;	   /* and this much only on the program's word */
+	uint8_t *traits;   /* for each page, what the program has set; or NULL */
+	uint64_t since_ns; /* it has been warm, or loading */
+	/* The rest is for --merge. */
+	bool merged;   /* some of its pages may be a file's */
+	unsigned cuts; /* times that such pages were replaced by zeros */
+	struct cw_use {
+		uint64_t serial;   /* counts allocations */
+		uint64_t spent_ns; /* on merging it as it was loaded */
+		size_t loaded;	   /* the end of the latest write that was taken for loading */
+		size_t merged, unmerged; /* as counted */
+		unsigned loads, site;
+		uint8_t why; /* enum cow_unmerged */
+		bool reused;
+		bool read_into;
+		bool closed;   /* no more writes are taken for loading */
+		bool unpinned; /* it had memory before it was loaded, but no device had that */
+		bool saved;    /* another process had some of its pages */
+	} use;		       /* from one allocation to its free */
 	struct cw_block *next; /* unused, warm, or waiting to be freed */
 };
+
+static inline uint64_t cw_now_ns(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return (uint64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+/* malloc.c */
+
+/* A new block, or NULL if the next allocator is to serve. */
+char *cw_divert(size_t size, size_t alignment, unsigned wishes, const void *caller);
+/* Free a page-aligned pointer, unless it is the next allocator's. */
+bool cw_free_own(void *data);
+
+/* new.c */
+
+void cw_operators_find(void);
 
 /* next.c */
 
@@ -89,6 +132,8 @@ static inline const struct cw_next *cw_after(void)
 /* Allocations from this size on are diverted. SIZE_MAX while none are. */
 extern size_t cw_min_size;
 extern size_t cw_warm_cap;
+/* This is libcowshm-merge.so. */
+extern bool cw_merging;
 /* mlockall() has succeeded, perhaps before the constructor. */
 extern bool cw_all_locked;
 
@@ -99,6 +144,7 @@ cow_region *cw_the_region(void);
 /* From anywhere. */
 bool cw_region_is_open(void);
 void cw_count(enum cw_count which, size_t bytes);
+void cw_count_change(enum cw_count which, int64_t blocks, int64_t bytes);
 void cw_setup_in_child(void);
 
 /* section.c */
@@ -106,6 +152,13 @@ void cw_setup_in_child(void);
 /* False if a fork is under way, or this thread is in a section already. Leaving restores errno. */
 bool cw_section_enter(void);
 void cw_section_leave(void);
+/* The same for calls that signal handlers may make or jump out of. No handler runs in between. */
+bool cw_section_enter_unsignalled(sigset_t *mask);
+void cw_section_leave_unsignalled(const sigset_t *mask);
+/* Pass on what a call of libcowshm gave, minding a timeout. */
+int cw_section_note(int err);
+/* Whether another member has just held up a call, so that none that might wait should be made. */
+bool cw_section_held_up(void);
 /* Whether this thread is in a section, or forking. */
 bool cw_section_inside(void);
 /* From anywhere: cw_block_free(), now or as soon as possible. */
@@ -118,12 +171,16 @@ int cw_watch_forks(void);
 struct cw_block *cw_table_add(char *start, size_t capacity, bool anonymous);
 void cw_table_remove(struct cw_block *block);
 /* mremap() an anonymous block. */
-bool cw_table_remap(struct cw_block *block, size_t capacity);
+bool cw_table_remap(struct cw_block *block, size_t capacity, size_t alignment);
+/* Anonymous pages, or NULL. */
+char *cw_map_aligned(size_t size, size_t alignment);
 /* Blocks may come and go meanwhile. */
 void cw_table_each(void (*each)(struct cw_block *block));
 /* The block that was given out as @data, or NULL. */
 struct cw_block *cw_table_find(const void *data);
-/* The first region block with pages in [*@from, *@to), which is then cut to those; or NULL. */
+/* The spanned block that has @address, which must not be freed meanwhile; or NULL. */
+struct cw_block *cw_table_around(const void *address);
+/* The first spanned block with pages in [*@from, *@to), which is then cut to those; or NULL. */
 struct cw_block *cw_table_overlap(char **from, char **to);
 
 /* block.c: all inside a section. */
@@ -142,12 +199,79 @@ bool cw_block_filled(const struct cw_block *block);
 void cw_block_free(struct cw_block *block);
 /* The program expects to use all of the block up to @end. */
 void cw_block_hint(struct cw_block *block, const char *end);
-/* Let go of the warm blocks, and say whether there were any. */
-bool cw_blocks_cool(void);
-/* And give the region's warm memory back too. */
+/* Give back a block that is neither the program's nor warm any more. */
+void cw_block_destroy(struct cw_block *block);
+/* Let go of the warm blocks and of the region's warm memory, and say whether there were any. */
 bool cw_blocks_trim(void);
 void cw_blocks_before_fork(void);
 void cw_blocks_count_shared(void);
+
+/* Of the newest block. */
+extern uint64_t cw_block_serial;
+
+/* visit.c: all inside a section. */
+
+/* Keep others from merging, resizing or freeing a block, until it is given back. */
+bool cw_block_try(struct cw_block *block);
+void cw_block_take(struct cw_block *block);
+void cw_block_give(struct cw_block *block);
+/* From anywhere: wait until nobody has the block, unless this thread may. */
+void cw_block_await(const struct cw_block *block);
+/* Keep all blocks' handles from being released. False if that would take a wait that is refused. */
+bool cw_visit_begin(bool waiting);
+void cw_visit_end(void);
+/* While visiting: call @each on the program's blocks, taken. Those that others have are left out.
+ */
+void cw_visit_each(void (*each)(struct cw_block *block));
+
+/* warm.c: all inside a section. */
+
+struct cw_block *cw_warm_take(size_t capacity, size_t alignment);
+/* Add a freed block, unless that is NULL, and let go of those that are too many or too old. */
+void cw_warm_keep(struct cw_block *block);
+/* A block of @size is about to take fresh memory. */
+void cw_warm_make_room(size_t size);
+/* One of the program's blocks has changed its size. */
+void cw_warm_count_live(size_t from, size_t to);
+/* Let go of all, and say whether there were any. */
+bool cw_warm_cool(void);
+
+/* merge.c: inside a section, and with the block taken. */
+
+/* cow_merge_write() on an anonymous block that is not ceded. */
+int cw_merge_step(struct cw_block *block, struct cow_write *write);
+enum cow_unmerged cw_reason_of(int err);
+/* False if it was merged, and has been written over since. */
+bool cw_merge_still(struct cw_block *block);
+/* With no block taken: cw_merge_still() on all, now and then. */
+void cw_merge_tidy(void);
+/* From anywhere: for cow_set_merger(). */
+int cw_merge_asked(const void *address, size_t size, size_t *merged);
+
+/* outcome.c: the same. */
+
+/* Count what is merged of a block now, and the rest under @why. */
+void cw_outcome_set(struct cw_block *block, enum cow_unmerged why);
+void cw_outcome_end(struct cw_block *block);
+/* From anywhere: merge no more of a block by itself, and count it under @why if that can be. */
+void cw_outcome_close(struct cw_block *block, enum cow_unmerged why);
+
+/* site.c */
+
+/* At a block's first load. */
+bool cw_site_allows(struct cw_block *block, const void *caller);
+/* At its free. */
+void cw_site_judge(const struct cw_block *block);
+
+/* pinned.c */
+
+/* Whether any of the whole pages in a range has memory. */
+bool cw_any_resident(const char *at, size_t size);
+/*
+ * Whether io_uring, RDMA or VFIO has locked any. A GPU's driver does not tell, so with @devices_too
+ * it is enough that a device is open. In doubt, yes.
+ */
+bool cw_has_pins(bool devices_too);
 
 /* pages.c */
 

@@ -15,12 +15,17 @@
 #include "preload/preload.h"
 
 #define MIN_SIZE_DEFAULT CW_HUGE
+/* Many of a model's tensors are under 2 MiB. NumPy, joblib and asyncio read in just over 256 KiB.
+ */
+#define MIN_SIZE_MERGING ((size_t)288 << 10)
 /* Room for the temporaries of an expression over arrays of 64 MiB. */
 #define WARM_DEFAULT ((size_t)256 << 20)
 
 size_t cw_min_size = SIZE_MAX;
 size_t cw_warm_cap = WARM_DEFAULT;
 bool cw_all_locked;
+/* load.c has the other definition. */
+__attribute__((weak)) bool cw_merging;
 
 /* Copies, because programs clear their environment, or write their title over it. */
 static char *region_name, *tally_path;
@@ -64,12 +69,19 @@ static int find_exempt(struct dl_phdr_info *object, size_t size, void *unused)
 	return 0;
 }
 
-void cw_count(enum cw_count which, size_t bytes)
+void cw_count_change(enum cw_count which, int64_t blocks, int64_t bytes)
 {
 	struct cw_tally *to = cw_acquire(&tally);
 
-	cw_add(&to->counts[which].blocks, 1);
+	if (!reporting && !tally_path)
+		return;
+	cw_add(&to->counts[which].blocks, blocks);
 	cw_add(&to->counts[which].bytes, bytes);
+}
+
+void cw_count(enum cw_count which, size_t bytes)
+{
+	cw_count_change(which, 1, (int64_t)bytes);
 }
 
 /* The process in the path may have ended, and its number be another's. */
@@ -103,11 +115,15 @@ static cow_region *region;
 
 static void open_region(void)
 {
+	const char *name = region_name ? region_name : secure_getenv("COWSHM_REGION");
+
+	if (!name || !*name)
+		name = cw_merging ? CW_MERGE_REGION : NULL;
 	if (tally_path)
 		join_tally();
 	if (space_is_limited())
 		return;
-	if (!cow_region_open(region_name, 0, COW_HIGH_FD, &region))
+	if (!cow_region_open(name, 0, COW_HIGH_FD, &region))
 		cw_descriptor_guard(region);
 	else if (reporting)
 		dprintf(STDERR_FILENO, "cowshm: %s\n", cow_last_error());
@@ -184,12 +200,14 @@ static bool read_size(const char *name, size_t least, size_t *out)
 __attribute__((constructor)) static void start(void)
 {
 	const char *report = secure_getenv("COWSHM_REPORT");
-	size_t min_size = MIN_SIZE_DEFAULT;
+	size_t min_size = cw_merging ? MIN_SIZE_MERGING : MIN_SIZE_DEFAULT;
 	int saved = errno;
 
 	/* So that the next allocator has registered its fork handlers before this library does. */
 	cw_after()->free(cw_after()->malloc(1));
 	cw_next_find_optional();
+	cw_operators_find();
+	cow_set_merger(cw_merge_asked);
 	exempt[0].inside = (uintptr_t)cow_version();
 	exempt[1].inside = getauxval(AT_BASE);
 	exempt[2].inside = (uintptr_t)cw_next.sdallocx;
@@ -209,6 +227,6 @@ __attribute__((destructor)) static void finish(void)
 		return;
 	cw_blocks_count_shared();
 	if (reporting && tally == &own_tally)
-		cw_tally_print(tally, STDERR_FILENO);
+		cw_tally_print(tally, cw_merging, STDERR_FILENO);
 	cw_section_leave();
 }

@@ -4,9 +4,10 @@
  * madvise() under their own locks, and signal handlers call mprotect().
  *
  * Addresses are cut into granules no larger than any block. A granule's entry names the block that
- * has its last byte. An anonymous block is only ever looked for by its start, and has that entry
- * alone. Neither blocks nor leaves are ever unmapped, so a late reader is safe.
+ * has its last byte. A block that is not spanned is only ever looked for by its start, and has
+ * that entry alone. Neither blocks nor leaves are ever unmapped, so a late reader is safe.
  */
+#include <errno.h>
 #include <sys/mman.h>
 
 #include "preload/preload.h"
@@ -57,7 +58,7 @@ static bool cut_to(const struct cw_block *block, char **from, char **to)
 	uint32_t generation = cw_acquire(&block->generation);
 	char *start = cw_acquire(&block->start), *end = start + cw_acquire(&block->capacity);
 
-	if (cw_acquire(&block->anonymous) || start >= *to || end <= *from || !(generation & 1) ||
+	if (!cw_acquire(&block->spanned) || start >= *to || end <= *from || !(generation & 1) ||
 	    generation != cw_load(&block->generation))
 		return false;
 	*from = MAX(*from, start);
@@ -82,6 +83,13 @@ struct cw_block *cw_table_overlap(char **from, char **to)
 	return NULL;
 }
 
+struct cw_block *cw_table_around(const void *address)
+{
+	char *from = (char *)address, *to = from + 1;
+
+	return cw_table_overlap(&from, &to);
+}
+
 static bool need_spare_leaf(void)
 {
 	void *leaf = spare_leaf ? spare_leaf :
@@ -103,14 +111,24 @@ static bool need_leaf(size_t leaf)
 	return true;
 }
 
-static size_t end_granule(const char *start, size_t capacity, bool anonymous)
+static size_t end_granule(const char *start, size_t capacity, bool spanned)
 {
-	return anonymous ? granule_of(start) + 1 : granule_of(start + capacity);
+	return spanned ? granule_of(start + capacity) : granule_of(start) + 1;
+}
+
+static bool need_leaves(const char *start, size_t capacity, bool spanned)
+{
+	size_t last = (end_granule(start, capacity, spanned) - 1) / LEAF_ENTRIES;
+
+	for (size_t leaf = granule_of(start) / LEAF_ENTRIES; leaf <= last; leaf++)
+		if (!need_leaf(leaf))
+			return false;
+	return true;
 }
 
 static void mark(struct cw_block *block, uint16_t index)
 {
-	size_t end = end_granule(block->start, block->capacity, block->anonymous);
+	size_t end = end_granule(block->start, block->capacity, block->spanned);
 
 	cw_add(&block->generation, 1);
 	for (size_t granule = granule_of(block->start); granule < end; granule++)
@@ -119,14 +137,11 @@ static void mark(struct cw_block *block, uint16_t index)
 
 struct cw_block *cw_table_add(char *start, size_t capacity, bool anonymous)
 {
-	size_t leaf = granule_of(start) / LEAF_ENTRIES;
-	size_t last = (end_granule(start, capacity, anonymous) - 1) / LEAF_ENTRIES;
+	bool spanned = !anonymous || cw_merging;
 	struct cw_block *block = NULL;
 
 	pthread_mutex_lock(&lock);
-	while (leaf <= last && need_leaf(leaf))
-		leaf++;
-	if (leaf > last && (unused || top < BLOCKS_MAX)) {
+	if (need_leaves(start, capacity, spanned) && (unused || top < BLOCKS_MAX)) {
 		block = unused ? unused : &blocks[cw_add(&top, 1)];
 		unused = block->next;
 		*block = (struct cw_block){
@@ -134,6 +149,7 @@ struct cw_block *cw_table_add(char *start, size_t capacity, bool anonymous)
 			.capacity = capacity,
 			.generation = block->generation,
 			.anonymous = anonymous,
+			.spanned = spanned,
 		};
 		mark(block, block - blocks);
 	}
@@ -151,9 +167,39 @@ void cw_table_remove(struct cw_block *block)
 	pthread_mutex_unlock(&lock);
 }
 
-bool cw_table_remap(struct cw_block *block, size_t capacity)
+char *cw_map_aligned(size_t size, size_t alignment)
 {
-	char *moved = MAP_FAILED;
+	size_t padding = MAX(alignment, CW_PAGE) - CW_PAGE;
+	char *room = mmap(NULL, size + padding, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS,
+			  -1, 0);
+	char *start = (char *)cw_round_up((uintptr_t)room, alignment);
+
+	if (room == MAP_FAILED)
+		return NULL;
+	if (start > room)
+		munmap(room, start - room);
+	if (start < room + padding)
+		munmap(start + size, room + padding - start);
+	return start;
+}
+
+static char *move(const struct cw_block *block, size_t capacity, size_t alignment)
+{
+	char *moved = mremap(block->start, block->capacity, capacity,
+			     alignment > CW_PAGE ? 0 : MREMAP_MAYMOVE),
+	     *room;
+
+	/* After a failure the room may have been unmapped, and be another thread's: it is left. */
+	if (moved == MAP_FAILED && errno == ENOMEM && alignment > CW_PAGE &&
+	    (room = cw_map_aligned(capacity, alignment)))
+		moved = mremap(block->start, block->capacity, capacity,
+			       MREMAP_MAYMOVE | MREMAP_FIXED, room);
+	return moved;
+}
+
+bool cw_table_remap(struct cw_block *block, size_t capacity, size_t alignment)
+{
+	char *moved = MAP_FAILED, *data = block->data;
 
 	pthread_mutex_lock(&lock);
 	/* Nothing may fail once the pages have moved. */
@@ -161,13 +207,14 @@ bool cw_table_remap(struct cw_block *block, size_t capacity)
 		/* The old address is free for the next allocator as soon as they have. */
 		mark(block, 0);
 		cw_store(&block->data, NULL);
-		moved = mremap(block->start, block->capacity, capacity, MREMAP_MAYMOVE);
+		moved = move(block, capacity, alignment);
 		if (moved != MAP_FAILED) {
-			need_leaf(granule_of(moved) / LEAF_ENTRIES);
+			/* The spare is enough for the first. */
+			block->spanned &= need_leaves(moved, capacity, block->spanned);
 			block->start = moved;
-			block->size = block->capacity = capacity;
+			block->capacity = capacity;
 		}
-		cw_store(&block->data, block->start);
+		cw_store(&block->data, data ? block->start : NULL);
 		mark(block, block - blocks);
 	}
 	pthread_mutex_unlock(&lock);

@@ -30,6 +30,47 @@ static double small(void)
 	return bench_median(samples, SAMPLES);
 }
 
+/* Nanoseconds for a memcpy() of 8 to 71 bytes. */
+static double copy(void)
+{
+	enum {
+		TURNS = 2000000
+	};
+	static char from[128], to[128];
+	double samples[SAMPLES];
+
+	for (int sample = 0; sample < SAMPLES; sample++) {
+		double began = bench_ns();
+
+		for (size_t turn = 0; turn < TURNS; turn++)
+			memcpy(to, from, 8 + turn % 64);
+		samples[sample] = (bench_ns() - began) / TURNS;
+	}
+	return bench_median(samples, SAMPLES);
+}
+
+/* Load 10 GiB in steps that are no whole pages. Prints the GiB merged, and the mappings they take.
+ */
+static void large(void)
+{
+	static char step[250000];
+	size_t size = 10 * BENCH_GIB, mappings = 0;
+	char *data = malloc(size), line[512], *from;
+	FILE *noise = fopen("/dev/urandom", "r"), *maps = fopen("/proc/self/maps", "r");
+
+	BENCH_NEED(data && noise && maps && fread(step, sizeof(step), 1, noise));
+	for (size_t at = 0; at < size; at += sizeof(step))
+		memcpy(data + at, step, size - at < sizeof(step) ? size - at : sizeof(step));
+	while (fgets(line, sizeof(line), maps))
+		mappings += sscanf(line, "%p", (void **)&from) == 1 && from >= data &&
+			    from < data + size;
+	printf("%f %zu\n", (double)cow_merged(cow_mapped_at(data)) / BENCH_GIB, mappings);
+	BENCH_NEED(cow_merged(cow_mapped_at(data)) > size / 100 * 99);
+	fclose(noise);
+	fclose(maps);
+	free(data);
+}
+
 static char *filled(size_t size)
 {
 	char *data = malloc(size);
@@ -99,6 +140,10 @@ int main(int argc, char **argv)
 	BENCH_NEED(argc == 2);
 	if (!strcmp(argv[1], "small"))
 		printf("%f\n", small());
+	else if (!strcmp(argv[1], "copy"))
+		printf("%f\n", copy());
+	else if (!strcmp(argv[1], "large"))
+		large();
 	else if (!strcmp(argv[1], "cycle"))
 		cycles();
 	else

@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "preload"))
+import loaders  # noqa: E402
 import programs  # noqa: E402
 
 BUILD = Path(os.environ["builddir"])  # noqa: SIM112
@@ -20,10 +21,12 @@ LIBRARIES = {
     "jemalloc": programs.allocator("jemalloc"),
     "mimalloc": programs.allocator("mimalloc"),
     "cowshm": str(BUILD / ".libs/libcowshm-preload.so"),
+    "merge": str(BUILD / ".libs/libcowshm-merge.so"),
 }
 LIBRARIES = {name: path for name, path in LIBRARIES.items() if path is not None}
 # Told never to give memory back.
 WARM_GLIBC = {"GLIBC_TUNABLES": f"glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold={1 << 40}"}
+OURS = ("glibc", "cowshm", "merge")
 # With the scale of their input.
 PROGRAMS = {
     "sort": (programs.sort, 4),
@@ -32,6 +35,7 @@ PROGRAMS = {
     "git": (programs.git_gc, 3),
     "redis": (programs.redis, 2),
     "pytorch": (programs.pytorch, 2),
+    "samples": (programs.samples, 4),
 }
 # These take minutes, mostly asleep, so they run only when named.
 CPYTHON = ["test_threading", "test_subprocess", "test_os", "test_multiprocessing_fork"]
@@ -92,12 +96,17 @@ def small():
     at_most("ns more than without the preload", ns["cowshm"] - ns["glibc"], 3)
 
 
+def copy():
+    ns = show("small memcpy, ns", medians(printed(BUILD / "tests/bench/preload", "copy"), OURS))
+    at_most("ns more with --merge", ns["merge"] - ns["glibc"], 1)
+
+
 def cycle():
     results = medians(printed(BUILD / "tests/bench/preload", "cycle"), [*LIBRARIES, "warm glibc"])
     ms = show("allocate, fill and free 64 MiB, ms", results)
     show("  the first time", results, 1)
     show("  the second time", results, 2)
-    ours = ms.pop("cowshm")
+    ours, _ = ms.pop("cowshm"), ms.pop("merge")
     del ms["warm glibc"]
     at_least("times as fast as glibc", ms["glibc"] / ours, 3)
     at_least("times as fast as the best of the others", min(ms.values()) / ours, 1)
@@ -119,37 +128,14 @@ def share():
     at_most("part of a warm memcpy, once the size has been filled", later / copy, 1 / 50)
 
 
-def field(path, *names):
-    """The sum of these fields of a file in /proc, in MiB."""
-    lines = Path(path).read_text().splitlines()
-    return sum(int(line.split()[1]) for line in lines if line.split(":")[0] in names) / 1024
-
-
-def family(pid):
-    yield pid
-    for children in Path(f"/proc/{pid}/task").glob("*/children"):
-        for child in children.read_text().split():
-            yield from family(child)
-
-
-def footprint():
-    """MiB that this process's descendants have: anonymous memory, and all of their regions."""
-    total, regions = 0, {}
-    for pid in list(family(os.getpid()))[1:]:
-        total += field(f"/proc/{pid}/smaps_rollup", "Pss_Anon")
-        for link in Path(f"/proc/{pid}/fd").iterdir():
-            if os.readlink(link).startswith("/memfd:cowshm:"):
-                regions[link.stat().st_ino] = link.stat().st_blocks / 2048
-    return total + sum(regions.values())
-
-
 def peak_during(work):
     samples, done = [0], threading.Event()
 
     def watch():
         while not done.wait(0.004):
             try:
-                samples.append(footprint())
+                children = list(loaders.children(os.getpid()))
+                samples.append(loaders.footprint(children) / loaders.MIB)
             except OSError:  # A process has ended.
                 continue
 
@@ -173,17 +159,18 @@ def program(title, prepare, scale):
             outputs.append(job(starter(name)))
             return [time.perf_counter() - began]
 
-        peaks = {name: [peak_during(lambda name=name: timed(name))] for name in ("glibc", "cowshm")}
+        peaks = {name: [peak_during(lambda name=name: timed(name))] for name in OURS}
         seconds = show(f"{title}, s", medians(timed))
     assert all(output == outputs[0] for output in outputs), f"{title}: the outputs differ"
     mib = show("  peak MiB", peaks)
-    at_most("time against glibc's", seconds["cowshm"] / seconds["glibc"], 1.1)
-    at_most("MiB over glibc's peak and a tenth", mib["cowshm"] - 1.1 * mib["glibc"], 256)
+    for name, how in (("cowshm", ""), ("merge", ", with --merge")):
+        at_most(f"time against glibc's{how}", seconds[name] / seconds["glibc"], 1.03)
+        at_most(f"peak memory against glibc's{how}", mib[name] / mib["glibc"], 1.1)
     return seconds["cowshm"] / seconds["glibc"]
 
 
 def main():
-    parts = {part.__name__: part for part in (small, cycle, numpy, share)}
+    parts = {part.__name__: part for part in (small, copy, cycle, numpy, share)}
     chosen = sys.argv[1:] or [*parts, *PROGRAMS]
     real = PROGRAMS | {module: (programs.cpython(module), 1) for module in CPYTHON}
     if unknown := set(chosen) - {*parts, *real}:

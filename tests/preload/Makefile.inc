@@ -8,15 +8,15 @@ tests_preload_cede_LDADD = $(test_libs)
 
 # Linking the preload ahead of libc puts it where LD_PRELOAD does. It needs the shared libcowshm,
 # so the helpers are compiled again here, without those that need libcowshm-test.la.
+preloaded_support = lib/os/limits.c lib/os/wait.c tests/support/support.c
 tests_preload_preload_SOURCES = \
-	lib/os/limits.c lib/os/wait.c \
+	$(preloaded_support) \
 	tests/preload/descriptor.c \
 	tests/preload/family.c \
 	tests/preload/fixture.c tests/preload/fixture.h \
 	tests/preload/fork.c \
 	tests/preload/pages.c \
-	tests/preload/policy.c \
-	tests/support/support.c
+	tests/preload/policy.c
 tests_preload_preload_CPPFLAGS = $(AM_CPPFLAGS) $(CRITERION_CFLAGS)
 tests_preload_preload_CFLAGS = $(AM_CFLAGS) -fno-builtin
 tests_preload_preload_LDADD =
@@ -29,6 +29,7 @@ tests_preload_preload_LDADD += libcowshm.la $(CRITERION_LIBS)
 
 EXTRA_DIST += \
 	tests/preload/guest.cc \
+	tests/preload/loaders.py \
 	tests/preload/programs.py \
 	tests/preload/test_preload.py \
 	tests/preload/train.py
@@ -37,7 +38,9 @@ EXTRA_PROGRAMS += tests/bench/preload
 tests_bench_preload_SOURCES = tests/bench/preload.c
 tests_bench_preload_CFLAGS = $(AM_CFLAGS) -fno-builtin
 tests_bench_preload_LDADD = libcowshm.la
-EXTRA_DIST += tests/bench/preload.py
-benchmarks += bench-preload
-bench-preload: tests/bench/preload libcowshm-preload.la cowshm$(EXEEXT)
+EXTRA_DIST += tests/bench/merge.py tests/bench/preload.py
+benchmarks += bench-preload bench-merge
+bench-merge: all tests/bench/preload
+	builddir='$(abs_builddir)' $(PYTHON) $(srcdir)/tests/bench/merge.py
+bench-preload: all tests/bench/preload
 	builddir='$(abs_builddir)' $(PYTHON) $(srcdir)/tests/bench/preload.py

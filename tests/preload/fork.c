@@ -13,6 +13,7 @@ SUITE(forking);
 static pthread_mutex_t library_lock = PTHREAD_MUTEX_INITIALIZER;
 static bool library_busy;
 static char *library_block, *earliest;
+static void (*prepare_hook)(void);
 
 static void library_work(void)
 {
@@ -26,6 +27,8 @@ static void library_work(void)
 
 static void library_prepare(void)
 {
+	if (prepare_hook)
+		prepare_hook();
 	pthread_mutex_lock(&library_lock);
 	library_work();
 }
@@ -131,6 +134,61 @@ Test(forking, other_handlers_may_allocate_and_free)
 		EQUAL(!cow_mapped_at(library_block), true);
 	t_join(child);
 	EQUAL(t_stat(p_region(), COW_STAT_BUFFERS), 0);
+}
+
+static int ceding_step;
+
+static void protect_library_block(void)
+{
+	prepare_hook = NULL;
+	OK(mprotect(library_block, PAGE, PROT_READ));
+}
+
+static void check_protection_lasts(void)
+{
+	pid_t child;
+
+	IN_CHILD (child)
+		CHECK(p_faults(library_block) && t_filled(library_block, 2 * MIB, 7));
+	t_join(child);
+	CHECK(p_shares(library_block, 2 * MIB) && p_faults(library_block));
+	OK(madvise(library_block + MIB, MIB, MADV_DONTNEED));
+	CHECK(p_zero(library_block + MIB, MIB) && p_shares(library_block, 2 * MIB));
+}
+
+Test(forking, other_handlers_may_cede_a_block)
+{
+	library_block = p_block(2 * MIB, 7);
+	CHECK(p_shares(library_block, 2 * MIB) && p_shares(library_block, 2 * MIB));
+	prepare_hook = protect_library_block;
+	check_protection_lasts();
+}
+
+static void announce_fork(void)
+{
+	t_post(&ceding_step);
+}
+
+static void *cede_under_the_lock(void *unused)
+{
+	pthread_mutex_lock(&library_lock);
+	t_post(&ceding_step);
+	t_await(&ceding_step, 2);
+	protect_library_block();
+	pthread_mutex_unlock(&library_lock);
+	return unused;
+}
+
+Test(forking, thread_may_cede_a_block_under_a_lock_that_a_handler_is_waiting_for)
+{
+	pthread_t thread;
+
+	library_block = p_block(2 * MIB, 7);
+	prepare_hook = announce_fork;
+	OK(pthread_create(&thread, NULL, cede_under_the_lock, NULL));
+	t_await(&ceding_step, 1);
+	check_protection_lasts();
+	OK(pthread_join(thread, NULL));
 }
 
 static bool stop;

@@ -36,6 +36,9 @@ static void use_the_heap()
 		assert(data && all(data, 100, 0) && malloc_usable_size(data) >= size);
 	}
 	vector.resize(9 * MIB, 1);
+	// Past what any allocator can give, and so past what is diverted.
+	volatile size_t huge = SIZE_MAX / 4;
+	assert(!operator new(huge, std::nothrow));
 	pid_t child = fork();
 	if (!child) {
 		memset(data, 2, 5 * MIB);

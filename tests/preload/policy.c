@@ -73,7 +73,7 @@ Test(policy, padding_for_a_large_alignment_costs_nothing)
 	}
 }
 
-Test(policy, huge_calloc_costs_nothing_to_read_and_is_copied_when_shared)
+Test(policy, huge_calloc_costs_nothing_to_read_and_can_be_shared)
 {
 	size_t before = resident();
 	char *data = calloc(64, MIB);
@@ -87,6 +87,30 @@ Test(policy, huge_calloc_costs_nothing_to_read_and_is_copied_when_shared)
 	free(data);
 	CHECK(t_holds(snapshot, 1));
 	cow_release(snapshot);
+}
+
+Test(policy, huge_calloc_is_copied_once_and_then_only_where_it_has_changed)
+{
+	char *data = calloc(64, MIB);
+	cow_buf *snapshots[5];
+
+	t_fill(data, 32 * MIB, 1);
+	for (int i = 0; i < 5; i++) {
+		t_fill(data + 40 * MIB, PAGE, 2 + i);
+		OK(cow_slice_at(data, 64 * MIB, &snapshots[i]));
+	}
+	CHECK(p_shares(data + 100, 50 * MIB));
+	EQUAL(t_stat(p_region(), COW_STAT_COPIED), 64 * MIB + 4 * PAGE);
+	OK(madvise(data, MIB, MADV_DONTNEED) || mprotect(data + 63 * MIB, MIB, PROT_NONE));
+	CHECK(p_shares(data, 63 * MIB));
+	for (int i = 0; i < 5; i++) {
+		CHECK(t_filled(cow_data(snapshots[i]), 32 * MIB, 1));
+		CHECK(t_filled((const char *)cow_data(snapshots[i]) + 40 * MIB, PAGE, 2 + i));
+		cow_release(snapshots[i]);
+	}
+	OK(cow_region_trim(p_region()));
+	CHECK(p_backed() < 4 * MIB);
+	free(data);
 }
 
 Test(policy, filled_block_is_reused_without_page_faults)
@@ -154,6 +178,56 @@ Test(policy, warm_blocks_stay_within_their_cap_and_go_on_malloc_trim)
 	EQUAL(t_stat(p_region(), COW_STAT_USED), 256 * MIB);
 	EQUAL(malloc_trim(0), 1);
 	CHECK(p_backed() < 2 * MIB);
+}
+
+Test(policy, cap_on_warm_blocks_is_for_all_processes_of_the_region_together)
+{
+	int *step = t_shared(sizeof(*step));
+	pid_t children[3];
+
+	p_region();
+	for (int i = 0; i < 3; i++) {
+		IN_CHILD (children[i]) {
+			free(p_block(100 * MIB, 1));
+			t_post(step);
+			pause();
+		}
+		t_await(step, i + 1);
+	}
+	EQUAL(t_stat(p_region(), COW_STAT_USED), 200 * MIB);
+	t_kill(children[0]);
+	EQUAL(t_stat(p_region(), COW_STAT_USED), 100 * MIB);
+	free(p_block(100 * MIB, 1));
+	EQUAL(t_stat(p_region(), COW_STAT_USED), 200 * MIB);
+	t_kill(children[1]);
+	t_kill(children[2]);
+}
+
+Test(policy, warm_block_of_another_size_does_not_raise_the_peak)
+{
+	char *data;
+
+	free(p_block(32 * MIB, 1));
+	data = p_block(64 * MIB, 1);
+	CHECK(p_backed() < 68 * MIB);
+	free(data);
+}
+
+Test(policy, cow_merge_all_merges_the_blocks_that_are_filled_and_not_ceded)
+{
+	char *a = p_block(8 * MIB, 1), *b = p_block(8 * MIB, 1), *ceded = p_block(2 * MIB, 1);
+	char *untouched = p_block(64 * MIB, 0);
+	size_t merged;
+
+	OK(mprotect(ceded, PAGE, PROT_NONE));
+	OK(cow_merge_all(&merged));
+	CHECK(merged == 16 * MIB && p_backed() < 14 * MIB);
+	t_fill(a, 8 * MIB, 2);
+	CHECK(t_filled(b, 8 * MIB, 1) && p_shares(a, 8 * MIB) && p_faults(ceded));
+	free(untouched);
+	free(ceded);
+	free(b);
+	free(a);
 }
 
 Test(policy, shared_block_is_not_kept_warm)

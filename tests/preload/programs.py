@@ -156,6 +156,29 @@ def pytorch(_folder, scale):
     return lambda start: output(start, sys.executable, script, scale)
 
 
+SAMPLES = """
+import pathlib, sys, numpy
+paths, total = sorted(pathlib.Path(sys.argv[1]).glob("*.npy")), 0
+for epoch in range(int(sys.argv[2])):
+    for first in range(0, len(paths), 8):
+        batch = [numpy.load(path) for path in paths[first : first + 8]]
+        for sample in batch:
+            sample -= sample.mean()
+        total += numpy.concatenate(batch).std()
+print(total)
+"""
+
+
+def samples(folder, scale):
+    """Loads many files of various sizes, changes each and drops it: the worst case for --merge."""
+    import numpy
+
+    generator = numpy.random.default_rng(0)
+    for i in range(64):
+        numpy.save(folder / f"{i}.npy", generator.random(generator.integers(MIB // 16, MIB // 2)))
+    return lambda start: output(start, sys.executable, "-c", SAMPLES, folder, 2 * scale)
+
+
 def cpython(module):
     """One module of libpython3-testsuite. It produces the outcome of each case."""
 

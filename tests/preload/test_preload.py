@@ -210,8 +210,8 @@ def guest(tmp_path_factory):
     [
         ("cowshm", 12),
         # These two have an operator new of their own, which does not call malloc.
-        ("cowshm jemalloc", 6),
-        ("cowshm mimalloc", 6),
+        ("cowshm jemalloc", 12),
+        ("cowshm mimalloc", 12),
         ("jemalloc cowshm", 0),
         ("mimalloc cowshm", 0),
     ],
@@ -223,6 +223,28 @@ def test_cxx_dlopen_and_fork_work_beside_other_allocators(guest, order, diverted
     done = call(*guest, env={"LD_PRELOAD": " ".join(map(str, paths)), "COWSHM_REPORT": "1"})
     assert done.returncode == 0, done.stderr
     assert counts(done.stderr)["diverted"] == (diverted and diverted + len(guest) - 1)
+
+
+PLUGIN = b"""
+#include <new>
+#include <vector>
+static int calls;
+extern "C" int run() {
+    std::vector<char> small(100, 1), large(4 << 20, 1);
+    volatile std::size_t huge = -1ul / 4;
+    std::set_new_handler([] { calls++, std::set_new_handler(nullptr); });
+    try { operator delete(operator new(huge)); } catch (std::bad_alloc &) { calls++; }
+    return calls + !operator new[](huge, std::align_val_t(64), std::nothrow) + large.back();
+}
+"""
+
+
+def test_cxx_plugin_of_a_c_program_gets_the_standard_operator_new(tmp_path):
+    compile = ["c++", "-std=c++17", "-shared", "-fPIC", "-xc++", "-", "-o", tmp_path / "plugin.so"]
+    subprocess.run(compile, input=PLUGIN, check=True)
+    code = f"import ctypes; print(ctypes.CDLL('{tmp_path}/plugin.so').run())"
+    done = run("--report", sys.executable, "-c", code)
+    assert (done.stdout, counts(done.stderr)["diverted"]) == ("4\n", 1)
 
 
 @pytest.mark.parametrize(
@@ -244,9 +266,12 @@ def test_real_program_gives_what_it_gives_alone(needs, prepare, tmp_path):
     with open(tmp_path / "report", "w") as report:
 
         def start(command, **options):
-            prefix = [TOOL, "run", "--report", "--min-size=64K"]
+            prefix = [TOOL, "run", "--report", "--min-size=64K", *more]
             return subprocess.Popen(prefix + command, stderr=report, **options)
 
-        assert job(start) == job(subprocess.Popen)
+        more, alone = [], job(subprocess.Popen)
+        assert job(start) == alone
+        more.append("--merge")
+        assert job(start) == alone
     totals = counts((tmp_path / "report").read_text())
     assert totals["diverted"] > 0

@@ -4,8 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "../../../lib/preload/tally.h"
 #include "command.h"
 #include "reports/listing.h"
+#include "reports/report.h"
 
 static const struct column region_columns[] = {
 	{ "REGION", "name" },
@@ -78,6 +80,12 @@ static int add_region(const char *name, void *arg)
 	json_object_set_new(row, "lock", lock_json(&inspection));
 	add_warning(ls, &inspection);
 	inspection_close(&inspection);
+	/* It takes a survey, which would make the listing of all regions slow. */
+	if (!strcmp(name, CW_MERGE_REGION)) {
+		if (!inspection_open(&inspection, name))
+			json_object_set_new(row, "merging", report_merging(&inspection));
+		inspection_close(&inspection);
+	}
 	return 0;
 }
 
@@ -155,6 +163,9 @@ static int list_rows(struct ls *ls, char **args)
 		print_rows(stdout, ls->rows, args ? tensor_columns : region_columns);
 	for (size_t i = 0; ls->format == FORMAT_NAMES && i < json_array_size(ls->rows); i++)
 		say("%s", text_at(json_array_get(ls->rows, i), "name"));
+	for (size_t i = 0; ls->format == FORMAT_TABLE && i < json_array_size(ls->rows); i++)
+		print_merging(json_object_get(json_array_get(ls->rows, i), "merging"),
+			      CW_MERGE_REGION);
 	json_decref(ls->rows);
 	return ls->status;
 }

@@ -21,6 +21,11 @@
 #define STATUS_NOT_RUNNABLE 126
 #define STATUS_NOT_FOUND 127
 
+#define PLAIN_LIBRARY "libcowshm-preload.so"
+#define MERGING_LIBRARY "libcowshm-merge.so"
+
+/* A member that is stopped must not keep the program from starting, or from getting its signals. */
+#define TIMEOUT_MS 1000
 /* As long as a region keeps free memory warm while it is in use. */
 #define IDLE_SECONDS 10
 
@@ -53,26 +58,44 @@ static void leave_to_search(char *path)
 	memmove(path, name, strlen(name) + 1);
 }
 
-/* The one beside the libcowshm that this tool has loaded, be that built or installed. */
-static int add_preload(void)
+/* LD_PRELOAD without the libraries of an outer run, each entry with a colon before it. */
+static char *other_preloads(void)
 {
-	const char *others = getenv("LD_PRELOAD");
-	char library[PATH_MAX], path[PATH_MAX + 32];
+	const char *list = getenv("LD_PRELOAD");
+	char *others = formatted("%s", ""), *copy = formatted("%s", list ? list : ""), *rest = copy;
+
+	for (char *entry; (entry = strsep(&rest, ": "));) {
+		const char *name = strrchr(entry, '/') ? strrchr(entry, '/') + 1 : entry;
+		char *before = others;
+
+		if (!*entry || !strcmp(name, PLAIN_LIBRARY) || !strcmp(name, MERGING_LIBRARY))
+			continue;
+		others = formatted("%s:%s", before, entry);
+		free(before);
+	}
+	free(copy);
+	return others;
+}
+
+/* The one beside the libcowshm that this tool has loaded, be that built or installed. */
+static int add_preload(bool merging)
+{
+	char library[PATH_MAX], path[PATH_MAX + 32], *others;
 	Dl_info info;
 
 	if (!dladdr(cow_version(), &info) || !realpath(info.dli_fname, library))
 		return complain("cannot tell where libcowshm is, and so where the preload is");
-	snprintf(path, sizeof(path), "%s/libcowshm-preload.so", dirname(library));
+	snprintf(path, sizeof(path), "%s/%s", dirname(library),
+		 merging ? MERGING_LIBRARY : PLAIN_LIBRARY);
 	if (access(path, R_OK))
 		return complain("%s: %s", path, strerror(errno));
 	if (strchr(path, ':') || (strchr(path, ' ') && strchr(path, ';')))
 		return complain("%s: the dynamic linker would cut this path in two", path);
 	if (strchr(path, ' '))
 		leave_to_search(path);
-	if (others && *others)
-		set_variable("LD_PRELOAD", "%s:%s", path, others);
-	else
-		set_variable("LD_PRELOAD", "%s", path);
+	others = other_preloads();
+	set_variable("LD_PRELOAD", "%s%s", path, others);
+	free(others);
 	return STATUS_OK;
 }
 
@@ -188,7 +211,7 @@ static int end_like(int status)
 	return 128 + WTERMSIG(status);
 }
 
-static int launch(char **args, cow_region *region, bool reporting)
+static int launch(char **args, cow_region *region, bool reporting, bool merging)
 {
 	const struct cw_tally *tally = reporting ? share_tally() : NULL;
 	pid_t child = reporting && !tally ? -1 : start(args);
@@ -201,7 +224,7 @@ static int launch(char **args, cow_region *region, bool reporting)
 	}
 	status = supervise(child, region);
 	if (tally)
-		cw_tally_print(tally, STDERR_FILENO);
+		cw_tally_print(tally, merging, STDERR_FILENO);
 	if (region && region_figure(region, COW_STAT_MEMBERS) == 1)
 		cow_region_trim(region);
 	cow_region_close(region);
@@ -212,7 +235,7 @@ static int run(int argc, char **argv)
 {
 	const char *name = getenv("COWSHM_REGION");
 	cow_region *region = NULL;
-	bool reporting = false;
+	bool reporting = false, merging = false;
 	char **args;
 
 	if (name && !*name)
@@ -222,6 +245,8 @@ static int run(int argc, char **argv)
 			name = optarg;
 		else if (option == 'p')
 			reporting = true;
+		else if (option == 'g')
+			merging = true;
 		else if (parse_size("--min-size", optarg) < CW_MIN_SIZE_LEAST)
 			usage_error("--min-size: \"%s\" is under 64 KiB", optarg);
 		else
@@ -229,35 +254,48 @@ static int run(int argc, char **argv)
 				     parse_size("--min-size", optarg));
 	}
 	args = operands(argc, argv, 1, INT_MAX);
-	if (add_preload())
+	cow_set_timeout(TIMEOUT_MS);
+	if (add_preload(merging))
 		return STATUS_NOT_STARTED;
 	if (name && status_of(cow_region_open(name, 0, 0, &region)))
 		return STATUS_NOT_STARTED;
-	if (!name && open_scratch_region("run", &region))
+	if (!name && (merging ? cow_region_open(CW_MERGE_REGION, 0, 0, &region) :
+				open_scratch_region("run", &region)))
 		complain("%s; running %s without a region", cow_last_error(), *args);
 	if (region)
 		set_variable("COWSHM_REGION", "%s", cow_region_name(region));
 	set_variable("COWSHM_RUN", "1");
-	return launch(args, region, reporting);
+	if (merging)
+		set_variable("COWSHM_MERGE", "1");
+	else
+		unsetenv("COWSHM_MERGE");
+	return launch(args, region, reporting, merging);
 }
 
 const struct command run_command = {
 	.name = "run",
-	.usage = "[--region REGION] [--min-size SIZE] [--report] [--] PROGRAM [ARGUMENTS]",
+	.usage =
+		"[--merge] [--region REGION] [--min-size SIZE] [--report] [--] PROGRAM [ARGUMENTS]",
 	.summary = "Run a program with its large allocations in a region",
-	.help = "  --region REGION  the region to use; else $COWSHM_REGION, else one for this run\n"
-		"  --min-size SIZE  divert allocations from this size on; 2M, and at least 64K\n"
-		"  --report         at the end, print what was diverted, reused and shared\n\n"
+	.help = "  --merge          keep one copy of what several processes load\n"
+		"  --region REGION  the region to use; else $COWSHM_REGION, else one for this "
+		"run,\n"
+		"                   or with --merge the one named merge\n"
+		"  --min-size SIZE  divert from this size on; 2M, 288K with --merge, at least 64K\n"
+		"  --report         at the end, print what was diverted, reused, shared and "
+		"merged\n\n"
 		"Signals are passed on to PROGRAM, and the exit status is PROGRAM's: or 125 if "
 		"the\n"
 		"region or the preload is not to be had, 126 if PROGRAM cannot be run, 127 if it "
 		"is\n"
 		"not found. See libcowshm-preload(8) for the limits.\n\n"
 		"Examples:\n"
+		"  cowshm run --merge uvicorn app:api --workers 4\n"
 		"  cowshm run python train.py\n"
 		"  cowshm run --min-size 8M --report -- xz -T2 big.tar\n",
 	.short_options = "+",
-	.options = (const struct option[]){ { "region", required_argument, NULL, 'r' },
+	.options = (const struct option[]){ { "merge", no_argument, NULL, 'g' },
+					    { "region", required_argument, NULL, 'r' },
 					    { "min-size", required_argument, NULL, 'm' },
 					    { "report", no_argument, NULL, 'p' },
 					    HELP_OPTION,

@@ -470,6 +470,7 @@ static void print_rest(const struct inspection *inspection, bool json)
 	const char *key;
 
 	report_topics(inspection, NULL, rest);
+	json_object_set_new(rest, "merging", report_merging(inspection));
 	if (json) {
 		json_object_foreach(rest, key, value)
 		{
@@ -479,6 +480,8 @@ static void print_rest(const struct inspection *inspection, bool json)
 		fputs("\n}\n", stdout);
 	} else {
 		print_report_tables(stdout, rest);
+		print_merging(json_object_get(rest, "merging"),
+			      cow_region_name(inspection->region));
 	}
 	json_decref(rest);
 }

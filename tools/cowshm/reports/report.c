@@ -249,6 +249,7 @@ json_t *report_region(const struct inspection *inspection)
 	set_number(report, "saved", sharing.saved);
 	set_number(report, "clones", inspection->totals->clones);
 	json_object_set_new(report, "processes", report_processes(inspection, &sharing));
+	json_object_set_new(report, "unmerged", report_unmerged(inspection));
 	set_number(report, "private", sharing.private);
 	free(sharing.processes);
 	queues = add_list(report, "queues");

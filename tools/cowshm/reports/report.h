@@ -28,6 +28,14 @@ json_t *report_object(const struct inspection *inspection, const struct cow_obje
 void report_topics(const struct inspection *inspection, const struct cow_object *only,
 		   json_t *report);
 
+/* merging.c */
+
+/* A row for each process that has large blocks which --merge has not merged. */
+json_t *report_unmerged(const struct inspection *inspection);
+/* Those rows and what is saved; or null, at no cost, if nothing in the region is merging. */
+json_t *report_merging(const struct inspection *inspection);
+void print_merging(const json_t *report, const char *region);
+
 /* tables.c */
 
 /* The tables of processes, queues, topics and counts, as far as @report has any. */

@@ -23,6 +23,13 @@ static const struct column writer_columns[] = {
 	{ ">PRIVATE", "private", CELL_SIZE },
 	{ 0 },
 };
+static const struct column unmerged_columns[] = {
+	{ ">PID", "pid" },
+	{ "COMMAND", "command" },
+	{ ">NOT MERGED", "size", CELL_SIZE },
+	{ "MAIN REASON", "reason" },
+	{ 0 },
+};
 static const struct column queue_columns[] = {
 	{ "QUEUE", "name" },	     { ">DEPTH", "depth" },	    { ">CAPACITY", "capacity" },
 	{ ">PUSHED", "pushed" },     { ">PRODUCERS", "producers" }, { ">CONSUMERS", "consumers" },
@@ -94,4 +101,5 @@ void print_report_tables(FILE *stream, const json_t *report)
 	print_list(stream, report, "unfinished", node_columns);
 	print_list(stream, report, "processes",
 		   json_object_get(report, "versions") ? writer_columns : process_columns);
+	print_list(stream, report, "unmerged", unmerged_columns);
 }

@@ -17,6 +17,7 @@ python_modules = \
 	lib/python/cowshm/_joblib.py \
 	lib/python/cowshm/_list.py \
 	lib/python/cowshm/_load.py \
+	lib/python/cowshm/_merge.py \
 	lib/python/cowshm/_multiprocessing.py \
 	lib/python/cowshm/_overlap.py \
 	lib/python/cowshm/_pack.py \
@@ -46,6 +47,7 @@ python_cowshm__core_abi3_so_SOURCES = \
 	lib/python/contents.c \
 	lib/python/copy.c \
 	lib/python/gpu.c \
+	lib/python/merge.c \
 	lib/python/module.c lib/python/module.h \
 	lib/python/pending.c \
 	lib/python/pipe.c \

@@ -3,8 +3,10 @@
 
 Importing NumPy any earlier would defeat scripts that first set OMP_NUM_THREADS and the like.
 Likewise, once torch has defined its DataLoader, that is given the iterator of ours.
+Under `--merge`, where arrays are not the region's, it only has torch's load_state_dict() merge.
 """
 
+import os
 import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
@@ -14,6 +16,12 @@ from typing import Any
 
 def _install(numpy: ModuleType) -> None:
     __import__("cowshm")
+
+
+def _merge_after_loading(torch: ModuleType) -> None:
+    from cowshm._merge import merge_after_loading
+
+    merge_after_loading(torch.nn.Module)
 
 
 def _speed_up_loaders(dataloader: ModuleType) -> None:
@@ -33,6 +41,8 @@ _AFTER: dict[str, Callable[[ModuleType], None]] = {
     "numpy": _install,
     "torch.utils.data.dataloader": _speed_up_loaders,
 }
+if os.environ.get("COWSHM_MERGE") == "1":
+    _AFTER = {"torch": _merge_after_loading}
 
 
 class _AfterImport:

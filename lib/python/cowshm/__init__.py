@@ -7,7 +7,7 @@ lookup(), load() and install().
 
 The private modules, of which each imports only those before it: _core (the C library), _imports,
 _async, _arrays, _region, _gpu, _copy, _overlap, _pickling, _pack, _checkpoint, _clone, _unread,
-_multiprocessing, _values, _list, _load, _sync, _topic, _joblib, and then cowshm.torch and
+_multiprocessing, _values, _list, _load, _merge, _sync, _topic, _joblib, and then cowshm.torch and
 cowshm.dask.
 """
 
@@ -27,6 +27,7 @@ from ._gpu import is_pinned, pin
 from ._imports import after_import
 from ._list import SharedList
 from ._load import load
+from ._merge import merge
 from ._multiprocessing import install, on_install
 from ._region import Region, default_region, stats
 from ._sync import Counts, InputState, Node, NodeState, PendingCounts, ProducerDiedError, Queue
@@ -75,6 +76,7 @@ __all__ = [
     "lookup_newer",
     "lookup_newer_async",
     "lookup_or_create",
+    "merge",
     "pin",
     "publish",
     "set_threads",
@@ -97,5 +99,5 @@ def __getattr__(name: str) -> ModuleType:
 on_install.append(
     lambda: after_import("joblib.parallel", lambda: importlib.import_module("cowshm._joblib"))
 )
-if os.environ.get("COWSHM_RUN") == "1":
+if os.environ.get("COWSHM_RUN") == "1" and os.environ.get("COWSHM_MERGE") != "1":
     install()

@@ -155,7 +155,7 @@ def test_small_arrays_arrive_equal_writable_and_apart():
             topic.publish(array)
             got = subscription.get()
             assert (type(got), got.dtype, got.shape) == (type(array), array.dtype, array.shape)
-            assert got.dtype.metadata == array.dtype.metadata
+            assert (got.dtype.metadata or None) == array.dtype.metadata  # NumPy 1 unpickles {}.
             assert got.tolist() == array.tolist()
             assert got.flags.writeable and not np.shares_memory(got, array)
 

@@ -49,6 +49,7 @@ static void *consume(void *number)
 	for (int i = 0; i < EACH; i++) {
 		struct cow_counts counts;
 		uint64_t tag;
+		cow_buf *buf;
 
 		if (number && i % 100 == 0) {
 			cow_watch_close(watch);
@@ -57,8 +58,7 @@ static void *consume(void *number)
 		if (watch) {
 			OK(t_pop_by_watch(queue, watch, &tag));
 		} else {
-			cow_buf *buf = t_pop(queue, &tag);
-
+			buf = t_pop(queue, &tag);
 			CHECK(t_holds(buf, tag));
 			cow_release(buf);
 		}

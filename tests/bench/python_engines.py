@@ -53,6 +53,7 @@ def joblib_work(installed):
 
 def joblib():
     jobs = {"loky": Job(joblib_work, False), "cowshm": Job(joblib_work, True)}
+    print("targets: at least 3x with 400 MiB, and never slower on small tasks")
     for name in jobs["loky"]():
         turns = {label: lambda job=job, name=name: job(name) for label, job in jobs.items()}
         report(f"joblib, 2 workers: {name}", medians(turns, 7))

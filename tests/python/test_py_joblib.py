@@ -48,7 +48,7 @@ def check_that_tasks_of_one_batch_do_not_see_each_other():
     assert run(delayed(bump)(second=[0], first=small) for _ in range(16)) == [(1, 0)] * 16
     for array in (small, large):
         arguments = array, array[1:]
-        assert run(delayed(bump)(*arguments) for _ in range(16)) == [(1, 1)] * 16
+        assert run(delayed(bump)(*arguments) for _ in range(16)) == [(1, 0)] * 16
     nested = {"x": large}
     assert run(delayed(lambda d: bump(d["x"], [0]))(nested) for _ in range(16)) == [(1, 0)] * 16
 
@@ -70,6 +70,13 @@ def check_that_a_mapped_file_still_shares_writes(folder):
     )
     assert output[:, -1].tolist() == [0, 1, 2, 3]
     Path(folder, "out").unlink()
+
+
+def check_that_shared_writes_stay_shared():
+    for size in (4, MIB):
+        output = cowshm.zeros(size, "i8", shared_writes=True)
+        Parallel(2, batch_size=2)(delayed(np.put)(output, i, i + 1) for i in range(4))
+        assert output[:4].tolist() == [1, 2, 3, 4]
 
 
 def check_failures():
@@ -95,6 +102,7 @@ def test_workers_get_private_writable_inputs_with_one_copy_and_no_files(tmp_path
     check_that_no_call_gets_an_old_value()
     assert os.stat(tmp_path).st_mtime_ns == stamp and used() == 0
     check_that_a_mapped_file_still_shares_writes(tmp_path)
+    check_that_shared_writes_stay_shared()
     with joblib.parallel_config("cowshm", n_jobs=2):
         results = Parallel(return_as="generator")(delayed(np.full)(MIB, i) for i in range(6))
         assert [x[0] for x in results] == list(range(6))

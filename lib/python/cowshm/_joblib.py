@@ -10,13 +10,16 @@ array that is an argument is copied in the worker.
 """
 
 import copy
+import functools
 import io
 import os
 import pickle
 import threading
 import time
 import types
+from collections import Counter
 from collections.abc import Callable, Iterator
+from itertools import chain
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -43,6 +46,8 @@ _SCALARS = frozenset({type(None), bool, int, float, str, np.float64})
 # Up to here an array is sent anew with each batch, as loky does.
 _REUSED_MIN = 1 << 20
 _ORPHAN_SECONDS = 0.5
+# It has the second name before joblib 1.5.
+_submit = vars(LokyBackend).get("submit") or LokyBackend.apply_async
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -64,6 +69,8 @@ def _is_of_file(array: Any) -> bool:
 class _Sender(Sender):
     keep_attributes = True
     wants_tensor = Packer.wants_tensor
+    # A batch can have thousands of arrays, and up to here they are quicker without tickets.
+    inline_max = 16 << 10
 
     def wants_array(self, array: Any) -> bool:
         return super().wants_array(array) and not _is_of_file(array)
@@ -80,6 +87,10 @@ class _Sender(Sender):
         if issubclass(type(x), np.ndarray) and _is_of_file(x):
             # loky passes it by the file's name, so that workers can write to that.
             return self.leave_out(x)
+        if type(x) is np.ndarray and (view := self.view_of(x)) is not None:
+            # As with loky. Tasks often get overlapping parts of one array.
+            view.alone = True
+            return self.leave_out(view)
         return super().reduce(x)
 
 
@@ -140,21 +151,37 @@ def _received(message: _Message) -> Any:
     return pickle.loads(message) if isinstance(message, bytes) else receive(*message)
 
 
-def _with_own_arrays(tasks: list[Any]) -> Iterator[Any]:
-    ndarray, private = np.ndarray, dict[int, bool]()
+def _is_private(x: Any) -> bool:
+    return not _is_of_file(x) and _core.lockable_at(_core.address_of(x), 1) is None
+
+
+def _repeated_arrays(tasks: list[Any]) -> set[int]:
+    """The ids of the arrays that are arguments more than once, and whose writes are private."""
+    _, positional, named = zip(*tasks, strict=True)
+    every = [*chain.from_iterable(positional), *chain.from_iterable(map(dict.values, named))]
+    ndarray = np.ndarray
+    arrays = [x for x in every if type(x) is ndarray]
+    ids = list(map(id, arrays))
+    by_id = dict(zip(ids, arrays, strict=True))
+    return {key for key, uses in Counter(ids).items() if uses > 1 and _is_private(by_id[key])}
+
+
+def _with_copies(tasks: list[Any], ids: set[int]) -> Iterator[Any]:
+    """The tasks, each with its own copy of those arguments."""
     for function, arguments, keywords in tasks:
-        copies = {}
+        values = []
+        copies: dict[int, Any] = {}
         for x in (*arguments, *keywords.values()) if keywords else arguments:
-            if type(x) is ndarray:
-                if (key := id(x)) not in private:
-                    shared = _core.lockable_at(_core.address_of(x), 1) is not None
-                    private[key] = not (shared or _is_of_file(x))
-                if private[key]:
-                    copies[key] = x.copy("K")
-        if copies:
-            arguments = map(copies.get, map(id, arguments), arguments)
-            keywords = keywords and {k: copies.get(id(x), x) for k, x in keywords.items()}
-        yield function, arguments, keywords
+            if (key := id(x)) in ids:
+                x = copies[key] = copies[key] if key in copies else x.copy("K")
+            values.append(x)
+        if keywords:
+            keywords = dict(zip(keywords, values[len(arguments) :], strict=True))
+            del values[len(arguments) :]
+        yield function, values, keywords
+
+
+_empty_batch = functools.lru_cache(1)(pickle.loads)
 
 
 class _Work:
@@ -164,14 +191,18 @@ class _Work:
         self.region, self.scope, self.empty, self.messages = region, scope, empty, messages
 
     def __call__(self) -> list[Any] | tuple[_Message]:
-        batch = pickle.loads(self.empty)
+        batch = _empty_batch(self.empty)
         if len(self.messages) > 1:
             batch.items = (_received(message)[0] for message in self.messages)
         else:
             batch.items = _received(self.messages[0])
-            if len(batch.items) > 1 and not isinstance(self.messages[0], bytes):
-                batch.items = _with_own_arrays(batch.items)
-        results: list[Any] = batch()
+            several = len(batch.items) > 1 and not isinstance(self.messages[0], bytes)
+            if several and (ids := _repeated_arrays(batch.items)):
+                batch.items = _with_copies(batch.items, ids)
+        try:
+            results: list[Any] = batch()
+        finally:
+            batch.items = []
         if _SCALARS.issuperset(map(type, results)):
             return results
         sender = _Sender(reach(self.region))
@@ -254,8 +285,9 @@ class Backend(LokyBackend):  # type: ignore[misc]
                     job.handle.close_scope(self._scope)
 
     def submit(self, func: Callable[[], Any], callback: Any = None) -> Any:
-        batch = func if self._as_loky else _Batch(func, self._call)
-        return super().submit(batch, callback)
+        return _submit(self, func if self._as_loky else _Batch(func, self._call), callback)
+
+    apply_async = submit
 
     def retrieve_result_callback(self, future: Any) -> Any:
         results = super().retrieve_result_callback(future)
@@ -265,6 +297,6 @@ class Backend(LokyBackend):  # type: ignore[misc]
         return Backend, (self.nesting_level, self.inner_max_num_threads)
 
 
-# Older releases call backends in another way, and keep their own.
-if "submit" in vars(LokyBackend):
+# Releases before 1.3 call backends in another way, and keep their own.
+if hasattr(LokyBackend, "retrieve_result_callback"):
     register_parallel_backend("cowshm", Backend, make_default=DEFAULT_BACKEND == "loky")

@@ -48,6 +48,7 @@ python_cowshm__core_abi3_so_SOURCES = \
 	lib/python/copy.c \
 	lib/python/gpu.c \
 	lib/python/merge.c \
+	lib/python/message.c \
 	lib/python/module.c lib/python/module.h \
 	lib/python/pending.c \
 	lib/python/pipe.c \

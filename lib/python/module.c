@@ -194,6 +194,7 @@ PyMODINIT_FUNC PyInit__core(void)
 	     PyModule_AddFunctions(module, cw_gpu_functions) ||
 	     PyModule_AddFunctions(module, cw_wait_functions) ||
 	     PyModule_AddFunctions(module, cw_merge_functions) ||
+	     PyModule_AddFunctions(module, cw_message_functions) ||
 	     PyModule_AddFunctions(module, cw_pipe_functions) || add_error(module) ||
 	     add_dtypes(module) || add_constants(module)))
 		Py_CLEAR(module);

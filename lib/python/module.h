@@ -158,9 +158,10 @@ struct operand {
 int cw_to_operand(PyObject *tuple, void *out);
 PyObject *cw_comparison_tuple(const struct cow_comparison *result);
 
-/* gpu.c, merge.c and pipe.c */
+/* gpu.c, merge.c, message.c and pipe.c */
 
-extern PyMethodDef cw_gpu_functions[], cw_merge_functions[], cw_pipe_functions[];
+extern PyMethodDef cw_gpu_functions[], cw_merge_functions[], cw_message_functions[],
+	cw_pipe_functions[];
 
 /* queue.c, topic.c and pending.c */
 

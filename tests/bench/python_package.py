@@ -173,6 +173,22 @@ def round_trip():
         job.close()
 
 
+def sizes():
+    def make(count):
+        return np.empty(count, "i8")
+
+    jobs = {
+        "pickle": Job(round_trips, "pipe", make),
+        "install()": Job(round_trips, "install", make),
+    }
+    print("round trips over one Pipe (target: 2x at 4 KiB, and never slower)")
+    for size in (8, 4 * KIB, 16 * KIB, 64 * KIB, 100 * KIB, 256 * KIB):
+        turns = {name: lambda job=job, size=size: job(size, 100) for name, job in jobs.items()}
+        report(f"{size} bytes", medians(turns, 15))
+    for job in jobs.values():
+        job.close()
+
+
 def resends():
     send, receive = with_reader("install", lambda x: int(x[-1]))
     arrays = {size: cowshm.share(np.ones(size, "u1")) for size in (4 * MIB, GIB)}
@@ -430,7 +446,19 @@ def load_npz():
             report(f"load {held['x'].nbytes // MIB} MiB of {save.__name__}", medians(turns, 5))
 
 
-BENCHMARKS = [round_trip, resend, loader, clone, snapshot, load, load_npz, gpt2, shared_list, crowd]
+BENCHMARKS = [
+    round_trip,
+    sizes,
+    resend,
+    loader,
+    clone,
+    snapshot,
+    load,
+    load_npz,
+    gpt2,
+    shared_list,
+    crowd,
+]
 
 if __name__ == "__main__":
     chosen = {benchmark.__name__: benchmark for benchmark in BENCHMARKS}

@@ -5,13 +5,15 @@ import concurrent.futures
 import multiprocessing
 import os
 import pickle
+import signal
+import struct
 import threading
 from multiprocessing.connection import Client, Listener
 from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
 import pytest
-from processes import METHODS, MIB, fork, isolated, joined, run_python, started
+from processes import METHODS, MIB, fork, in_a_new_job, isolated, joined, run_python, started
 
 import cowshm
 
@@ -121,6 +123,66 @@ def test_a_small_lone_array_goes_inside_the_message_unless_its_memory_is_special
     for kind in ("shared_writes", "pinned"):
         message = ForkingPickler.dumps(cowshm.zeros(512, **{kind: True}))
         assert tickets() == 1 and not pickle.loads(message).any()
+
+
+def test_small_arrays_of_every_kind_arrive_whole_and_never_fill_a_pipe():
+    def check():
+        ours, theirs = fork.Pipe()
+        dtypes = [*np.typecodes["AllInteger"], *np.typecodes["AllFloat"], "?", ">i4", "M8[s]", "S2"]
+        dtypes += [np.dtype("f4", metadata={"unit": "m"}), np.dtype("i2,f8"), "O"]
+        for dtype in dtypes:
+            for shape in ((), (0, 2), (1,), (3, 5), (1, 2, 1, 4), (2900,)):
+                array = np.arange(np.prod(shape, dtype=int)).astype(dtype).reshape(shape)
+                array.flags.writeable = len(shape) != 2
+                for sent in (array, array.T):
+                    ours.send(sent)
+                    got = theirs.recv()
+                    assert (got.dtype, got.dtype.metadata) == (sent.dtype, sent.dtype.metadata)
+                    assert np.array_equal(got, sent) and got.flags.carray | got.flags.farray
+        for i in range(50):
+            ours.send(np.full(10_000, i))
+        assert [theirs.recv()[-1] for _ in range(50)] == list(range(50))
+
+    in_a_new_job(check)
+
+
+@pytest.mark.parametrize("duplex", [False, True])
+def test_messages_pass_to_and_from_stock_connections_through_signals(duplex):
+    messages = [b"", b"x", os.urandom(70_000), os.urandom(3 * MIB)]
+
+    def check():
+        reader, writer = fork.Pipe(duplex)
+
+        def write_both_ways():
+            signal.setitimer(signal.ITIMER_REAL, 0.0005, 0.0005)
+            for message in messages:
+                writer.send_bytes(message)
+                for size in (struct.pack("!i", len(message)), struct.pack("!iQ", -1, len(message))):
+                    writer._send(size + message)
+            writer._send(struct.pack("!i", 9) + b"short")
+
+        signal.signal(signal.SIGALRM, lambda *arguments: None)
+        process = started(write_both_ways)
+        writer.close()
+        signal.setitimer(signal.ITIMER_REAL, 0.0005, 0.0005)
+        for message in messages:
+            assert reader._recv_bytes().getvalue() == message
+            assert reader.recv_bytes() == reader.recv_bytes() == message
+        with pytest.raises(OSError, match="end of file during message"):
+            reader.recv()
+        with pytest.raises(EOFError):
+            reader.recv()
+        joined(process)
+
+        reader, writer = fork.Pipe(duplex)
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        for block in (reader.recv, lambda: writer.send(messages[-1])):
+            with pytest.raises(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_REAL, 0.05)
+                block()
+
+    in_a_new_job(check)
 
 
 @isolated

@@ -11,6 +11,7 @@ one array at a time, does not know where the bytes go, and is overwritten when t
 
 import copyreg
 import errno
+import functools
 import multiprocessing
 import os
 import pickle
@@ -22,9 +23,11 @@ from multiprocessing.process import BaseProcess
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from . import _core, _unread
-from ._arrays import View, build
-from ._pack import Block, Packer, Place, Records, on_shared_writes, unpack
+from ._arrays import Dims, View, build
+from ._pack import SCALARS, Block, Packer, Place, Records, on_shared_writes, unpack
 from ._pickling import Call as Call
 from ._pickling import Reducers
 from ._region import attach, job, reach
@@ -36,12 +39,14 @@ Sent: TypeAlias = tuple[str, bytes] | bytearray | Records
 _original_init = ForkingPickler.__init__
 _original_dump = ForkingPickler.dump
 _original_dumps = vars(ForkingPickler)["dumps"].__func__
-_original_send_bytes = Connection._send_bytes  # type: ignore[attr-defined]
 _original_recv_bytes = Connection.recv_bytes
 _original_join = BaseProcess.join
 
 # Up to here a single array gets through a pipe sooner than its ticket is issued and redeemed.
 SMALL_MESSAGE_MAX = 8 << 10
+# So does this much through an empty socket pair, whose buffer it fills less than half.
+_IDLE_MESSAGE_MAX = 96 << 10
+_END_OF_PICKLE = pickle.TUPLE3 + pickle.REDUCE + pickle.STOP
 _STAT_TICKETS = 7
 # What a message with tickets has after pickle's own first bytes.
 _HEAD, _HEAD_AT = __name__.encode(), slice(13, 13 + len(__name__))
@@ -110,6 +115,8 @@ class Sender(Packer):
 
     def small_message(self, value: Any) -> Call | None:
         """`value` with its bytes, if it is one small dense array of ordinary memory."""
+        if type(value) is np.ndarray and value.nbytes > SMALL_MESSAGE_MAX:
+            return None
         view = self.view_of(value)
         if view is None or view.strides or not 0 < view.nbytes <= SMALL_MESSAGE_MAX:
             return None
@@ -164,18 +171,50 @@ def _start_child(region: str, installed: bool, process: bytes) -> Any:
     return pickle.loads(process)
 
 
-def _encode(value: Any) -> memoryview:
+@functools.lru_cache(256)
+def _start_of_pickle(shape: Dims, char: str, nbytes: int) -> bytes | None:
+    """Of ndarray(shape, char, bytearray), up to its bytes. None unless they are numbers."""
+    if np.dtype(char).kind not in "biufc":
+        return None
+    lengths = b"".join(pickle.BININT + length.to_bytes(4, "little") for length in shape)
+    call = pickle.PROTO + b"\5" + pickle.GLOBAL + b"numpy\nndarray\n"
+    arguments = (
+        pickle.MARK + lengths + pickle.TUPLE + pickle.SHORT_BINUNICODE + b"\1" + char.encode()
+    )
+    return call + arguments + pickle.BYTEARRAY8 + nbytes.to_bytes(8, "little")
+
+
+def _small_array(array: Any) -> bytes | None:
+    """The quickest pickle of a dense array of numbers in ordinary memory."""
+    dtype, nbytes = array.dtype, array.nbytes
+    if not (nbytes and array.flags.c_contiguous and dtype.isbuiltin == 1):
+        return None
+    start = _start_of_pickle(array.shape, dtype.char, nbytes)
+    if start is None or _core.lockable_at(_core.address_of(array), 1) is not None:
+        return None
+    return b"".join((start, array, _END_OF_PICKLE))
+
+
+def _encode(value: Any, duplex: int | None = None) -> bytes:
+    """`duplex` is the descriptor of the socket pair that the message is for, if that is known."""
+    kind = type(value)
+    if kind in SCALARS:
+        return pickle.dumps(value, 5)
+    if kind is np.ndarray and _installed and (nbytes := value.nbytes) <= _IDLE_MESSAGE_MAX:
+        fits = nbytes <= SMALL_MESSAGE_MAX or (duplex is not None and _core.unread(duplex) == 0)
+        if fits and (data := _small_array(value)):
+            return data
     packer = (Sender if _installed else _SharedOnly)(job.handle)
     if call := packer.small_message(value):
-        return memoryview(pickle.dumps(call, 5))
+        return pickle.dumps(call, 5)
     file = packer.pack(value)
     if file is not None and not packer.places:
-        data = memoryview(file.getvalue())
+        data = file.getvalue()
     else:
-        data = memoryview(pickle.dumps(packer.message(file), 5))
+        data = pickle.dumps(packer.message(file), 5)
     if isinstance(value, BaseProcess) and (popen := get_spawning_popen()) is not None:
         _unread.sent_to_child(popen, data)
-        return memoryview(pickle.dumps(Call(_start_child, job.name, _installed, bytes(data))))
+        return pickle.dumps(Call(_start_child, job.name, _installed, data))
     return data
 
 
@@ -198,25 +237,30 @@ class _OriginalPickler(ForkingPickler):
 
 def _dumps(cls: type, value: Any, protocol: int | None = None) -> Any:
     if cls is ForkingPickler:
-        return _encode(value)
+        return memoryview(_encode(value))
     return _original_dumps(cls, value, protocol)
 
 
 def _send(self: Any, obj: Any) -> None:
     """Send a (picklable) object"""
-    self._check_closed()
-    self._check_writable()
-    # Managers, Listener and Client use sockets with an address, perhaps on another host.
-    local = _core.is_pipe(self.fileno())
-    self._send_bytes(_encode(obj) if local else _OriginalPickler.dumps(obj))
+    if self._handle is None or not self._writable:
+        self._check_closed()
+        self._check_writable()
+    if self._cowshm_local is None:
+        # Managers, Listener and Client use sockets with an address, perhaps on another host.
+        self._cowshm_local = _core.is_pipe(self._handle)
+    if self._cowshm_local:
+        self._send_bytes(_encode(obj, self._handle if self._readable else None))
+    else:
+        self._send_bytes(_OriginalPickler.dumps(obj))
 
 
 def _send_bytes(self: Any, message: Any) -> None:
     if message[_HEAD_AT] != _HEAD:
-        return _original_send_bytes(self, message)  # type: ignore[no-any-return]
+        return _core.write_message(self, message)
     fd, broken = self._handle, True
     try:
-        _original_send_bytes(self, message)
+        _core.write_message(self, message)
         broken = False
     finally:
         if self._handle is not None:
@@ -225,8 +269,19 @@ def _send_bytes(self: Any, message: Any) -> None:
 
 def _recv_bytes(self: Any, maxlength: int | None = None) -> bytes:
     """Receive bytes data as a bytes object."""
-    message = _original_recv_bytes(self, maxlength)
+    if maxlength is not None or self._handle is None or not self._readable:
+        message = _original_recv_bytes(self, maxlength)
+    else:
+        message = _core.read_message(self)
     return _unread.renewed(message) if message[_HEAD_AT] == _HEAD else message
+
+
+def _recv(self: Any) -> Any:
+    """Receive a (picklable) object"""
+    if self._handle is None or not self._readable:
+        self._check_closed()
+        self._check_readable()
+    return ForkingPickler.loads(_core.read_message(self))
 
 
 def _close(
@@ -252,6 +307,8 @@ def patch_multiprocessing() -> None:
     ForkingPickler.dumps = classmethod(_dumps)  # type: ignore[method-assign, assignment]
     Connection.send = _send  # type: ignore[method-assign]
     Connection._send_bytes = _send_bytes  # type: ignore[attr-defined]
+    Connection._cowshm_local = None  # type: ignore[attr-defined]
+    Connection.recv = _recv  # type: ignore[method-assign]
     Connection.recv_bytes = _recv_bytes  # type: ignore[method-assign]
     Connection._close = _close  # type: ignore[attr-defined]
     BaseProcess.join = _join  # type: ignore[method-assign]

@@ -50,7 +50,7 @@ BASE_MAX = 4
 # More views of one array than this are each tiny, so the array is first shared as a whole.
 MANY_VIEWS = 64
 ALIGNMENT = 16
-_SCALARS = frozenset({type(None), bool, int, float, str, bytes})
+SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 
 # Starts a bundle's bytes. The manifest after it is part of the shared format.
 _MAGIC = b"cowshm.py2\0"
@@ -145,7 +145,7 @@ class Packer(Splitter):
         if view is not None:
             self.places += self.place_group([view])
             return None
-        if type(value) in _SCALARS:
+        if type(value) in SCALARS:
             return io.BytesIO(pickle.dumps(value, 5))
         file = self.split(value)
         if self.items:

@@ -37,7 +37,7 @@ python_modules = \
 	lib/python/cowshm/torch/_meta.py \
 	lib/python/cowshm/torch/_modules.py
 EXTRA_DIST += pyproject.toml lib/python/hatch_build.py $(python_modules)
-dist_doc_DATA += docs/python.md
+dist_doc_DATA += docs/engines.md docs/python.md
 
 if HAVE_PYTHON
 EXTRA_PROGRAMS += python/cowshm/_core.abi3.so

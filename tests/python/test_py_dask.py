@@ -151,6 +151,9 @@ def test_others_go_on_when_the_worker_that_fetches_is_stopped_or_killed(cluster)
     until(lambda: ") T " in Path(f"/proc/{cluster.pids[2]}/stat").read_text())
     cluster.client.run(tire_soon, workers=workers[5:])
     assert cluster.on(workers[5], np.sum, data).result(PATIENCE) == array.sum()
+    # The others might fetch from it, and so make it a holder.
+    os.kill(cluster.pids[5], signal.SIGKILL)
+    until(lambda: workers[5] not in cluster.client.nthreads())
     workers = workers[:5]
     received = cluster.received(workers[3:])
     sums = [cluster.on(worker, np.sum, data) for worker in workers[3:]]

@@ -140,7 +140,8 @@ COW_API int cow_mutable_data(cow_buf *buf, void **out);
  * it, must not span a share or a fork.
  *
  * A COW_PINNED buffer that has no other holder is mapped at its page-locked address. Sharing it
- * then copies it, unless it is given away, and a forked child does not inherit it.
+ * then copies it, unless it is given away, and a forked child does not inherit it: there the
+ * pointer faults.
  */
 COW_API int cow_map(cow_buf *buf, void **out);
 

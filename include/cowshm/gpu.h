@@ -23,7 +23,7 @@ struct cow_gpu_stream {
 	void *handle; /* a CUstream or cudaStream_t of that device; NULL for its default stream */
 };
 
-/* As a handle, for cow_gpu_hold() only: every stream of the device. None may be being captured. */
+/* As a handle, for cow_gpu_hold() only: every stream of the device. */
 #define COW_GPU_ALL_STREAMS ((void *)-1)
 
 enum cow_gpu_place {
@@ -52,6 +52,18 @@ typedef struct cow_transfer cow_transfer;
  * Return: that number, or -ENODEV.
  */
 COW_API int cow_gpu_count(void);
+
+/**
+ * cow_gpu_active() - Whether this process has the primary context of @device. Asking makes none.
+ */
+COW_API bool cow_gpu_active(int device);
+
+/**
+ * cow_gpu_device_of() - The device that the memory at @address was allocated or registered on.
+ *
+ * Return: its number, -EFAULT if CUDA does not know the address, or -ENODEV.
+ */
+COW_API int cow_gpu_device_of(const void *address);
 
 /**
  * cow_gpu_copy() - cow_convert_strided() to, from or within a device.
@@ -106,10 +118,30 @@ COW_API int cow_gpu_download(const struct cow_gpu_stream *stream, cow_buf *dst,
  *
  * This is for copies that other CUDA code has queued from or to a pinned buffer: the caller may
  * then release @buf at once. It does not keep the caller's own writes from that work. It does not
- * wait, except for COW_GPU_ALL_STREAMS on a driver before CUDA 12.5.
+ * wait, except for COW_GPU_ALL_STREAMS on a driver before CUDA 12.5. During a graph capture, a hold
+ * for all streams lasts until the work at the capture's end is done: see cow_gpu_capture_begin().
  */
 COW_API int cow_gpu_hold(const struct cow_gpu_stream *stream, const cow_buf *buf,
 			 cow_transfer **out);
+
+/**
+ * cow_gpu_capture_begin() - Say that a CUDA graph is about to be captured, on any thread.
+ *
+ * A call on a whole context spoils a capture, and CUDA cannot be asked about captures on
+ * non-blocking streams. So until cow_gpu_capture_end() the library makes no such call: holds for
+ * COW_GPU_ALL_STREAMS last longer, registrations that would end stay, and a pin that would have to
+ * wait for the GPUs gives -EBUSY. The same holds in a capture that it was not told of, but that
+ * capture may fail. Calls nest, need no GPU, and do not load the driver.
+ */
+COW_API void cow_gpu_capture_begin(void);
+
+/**
+ * cow_gpu_capture_end() - Undo one cow_gpu_capture_begin(), and do what was put off.
+ *
+ * If a pin outside the COW_PINNED pool was released meanwhile, this waits as cow_pin_release()
+ * does.
+ */
+COW_API void cow_gpu_capture_end(void);
 
 /**
  * cow_transfer_wait() - Wait for a transfer's end, after which it holds nothing.

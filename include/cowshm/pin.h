@@ -20,14 +20,18 @@ typedef struct cow_pin cow_pin;
  * is COW_SHARED, or COW_PINNED with no other holder: cow_is_pinned() tells.
  *
  * A COW_PINNED buffer's registration outlasts the pin, until cow_region_trim(), so pinning the next
- * buffer in that place costs nothing. If @buf lies across the border of such a registration, this
- * call replaces it; no other thread may start a copy from pinned buffers meanwhile, except through
- * this library. It first waits for all work on the GPUs if that registration has a pin or a held
- * buffer, or this library has ever copied through it. So a copy by other code needs the pin, or
- * cow_gpu_hold(), until it has ended.
+ * buffer in that place costs nothing. A copy by other code needs the pin, or cow_gpu_hold(), until
+ * it has ended. Over 510 GiB is registered in pieces of that size, which such a copy cannot span.
+ *
+ * Call cow_map() first: a COW_PINNED buffer that is mapped in place and is not COW_SHARED never
+ * lies across the border of a registration, and pinning it waits for nothing on the GPUs. Any other
+ * may, and this call then replaces the registration. If that has a pin or a held buffer, or
+ * cow_gpu_copy() has used it, the call first waits for all work on the GPUs, within
+ * cow_set_timeout(). Meanwhile no other thread may start a copy from it, except by this library.
  *
  * Return: 0; -ENOTSUP if the bytes are in private memory, as those of a wrapped buffer or a small
- * mapped one are; or as the calls in <cowshm/gpu.h>.
+ * mapped one are; -ETIMEDOUT; -EBUSY if it would have to wait during a graph capture; or as the
+ * calls in <cowshm/gpu.h>.
  */
 COW_API int cow_pin_gpu(const cow_buf *buf, int device, cow_pin **out);
 
@@ -43,7 +47,8 @@ COW_API int cow_pin_resident(const cow_buf *buf, cow_pin **out);
 /**
  * cow_pin_release() - Undo a pin, before or after its buffer's release. NULL is ignored.
  *
- * Ending a registration outside the COW_PINNED pool waits for all work on the GPUs.
+ * Ending a registration outside the COW_PINNED pool waits for all work on the GPUs. If that times
+ * out, or a graph is being captured, a later call or cow_gpu_capture_end() ends it.
  */
 COW_API void cow_pin_release(cow_pin *pin);
 

@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
 core_sources += \
+	lib/buffer/alias.c lib/buffer/alias.h \
 	lib/buffer/alloc.c \
 	lib/buffer/attach.c \
 	lib/buffer/buffer.h \

@@ -8,7 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "buffer/buffer.h"
+#include "buffer/alias.h"
 #include "os/file.h"
 #include "os/memory.h"
 
@@ -20,17 +20,17 @@ static size_t listed_size(const cow_region *region)
 	return region->core.layout.table_capacity[CW_CONTEXTS] * sizeof(void *);
 }
 
-void (*cw_unpin_idle)(cow_region *region, bool detaching);
+int (*cw_unpin_idle)(cow_region *region, bool detaching);
 
-void cw_unpin(cow_region *region, bool detaching)
+int cw_unpin(cow_region *region, bool detaching)
 {
-	if (cw_acquire(&cw_unpin_idle))
-		cw_load (&cw_unpin_idle)(region, detaching);
+	return cw_acquire(&cw_unpin_idle) ? cw_load(&cw_unpin_idle)(region, detaching) : 0;
 }
 
 static void detach(cow_region *region)
 {
 	cw_unpin(region, true);
+	cw_aliases_trim(region);
 	if (region->core.self.id)
 		cw_member_leave(&region->core, &region->core.self);
 	if (region->listed)

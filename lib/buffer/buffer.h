@@ -126,6 +126,7 @@ struct cow_region {
 	unsigned opens;
 	bool lost;		  /* a fork left this process without a window */
 	struct cw_proxy **listed; /* by context: the proxies that others may hold too */
+	struct cw_alias *aliases; /* see alias.c */
 	cow_region *next;
 	struct cw_relay *relay;	    /* while it has watches */
 	struct cw_membership child; /* during a fork */
@@ -189,9 +190,9 @@ int cw_sleep(cow_region *region, struct cw_event *event, uint32_t armed);
  * Set once memory is registered with a GPU: ends the registrations in @region that no pin needs.
  * So they need not keep a closed region attached.
  */
-extern void (*cw_unpin_idle)(cow_region *region, bool detaching);
+extern int (*cw_unpin_idle)(cow_region *region, bool detaching);
 /* Call that, if it is set. */
-void cw_unpin(cow_region *region, bool detaching);
+int cw_unpin(cow_region *region, bool detaching);
 /* Detach from the regions that are closed and have no handle left. */
 void cw_regions_collect(void);
 /* The first of all attached regions. Only with other threads blocked. */

@@ -81,16 +81,24 @@ bool cow_is_lazy(const cow_buf *buf)
 	return buf && cw_load(&buf->lazy);
 }
 
+/* A dead holder's device counts as a holder: it could write over what is written in place. */
+static bool held_alone(const cow_buf *buf)
+{
+	return cw_proxy_held_only(buf->proxy, 1, 1) &&
+	       (buf->proxy->sort == CW_FOREIGN || buf->flags & COW_SHARED ||
+		!(cw_load(&cw_context_of(buf->proxy)->flags) & CW_EXPOSED));
+}
+
 bool cw_handle_sole(cow_buf *buf, size_t at_stake)
 {
 	if (buf->proxy->sort == CW_LAYERED)
 		return false;
-	if (cw_proxy_held_only(buf->proxy, 1, 1))
+	if (held_alone(buf))
 		return true;
 	if (cw_load(&buf->proxy->refs) > 1)
 		return false;
 	cw_reap_before(&cw_region_of(buf)->core, at_stake);
-	return cw_proxy_held_only(buf->proxy, 1, 1);
+	return held_alone(buf);
 }
 
 int cow_unshare(cow_buf *buf)

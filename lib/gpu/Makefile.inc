@@ -8,6 +8,7 @@ gpu_bundle_checks =
 
 EXTRA_DIST += lib/gpu/kernels.cu
 core_sources += \
+	lib/gpu/capture.c \
 	lib/gpu/elements.c lib/gpu/elements.h \
 	lib/gpu/pin.c \
 	lib/gpu/plan.c lib/gpu/plan.h \

@@ -13,6 +13,16 @@ int cow_gpu_count(void)
 	return cw_fail(ENODEV, "no GPU: this build of cowshm has no CUDA (configure --with-cuda)");
 }
 
+bool cow_gpu_active(int device)
+{
+	return false;
+}
+
+int cow_gpu_device_of(const void *address)
+{
+	return cow_gpu_count();
+}
+
 int cow_gpu_copy(const struct cow_gpu_stream *stream, const struct cow_gpu_array *dst,
 		 const struct cow_gpu_array *src, const int64_t *shape, int ndim, double scale,
 		 cow_transfer **out)
@@ -83,7 +93,12 @@ void cw_cuda_unregister(int device, char *start)
 {
 }
 
-void cw_cuda_drain(void)
+int cw_cuda_drain(void)
+{
+	return 0;
+}
+
+void cw_transfers_mark(void)
 {
 }
 

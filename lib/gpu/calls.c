@@ -88,7 +88,7 @@ int cow_gpu_hold(const struct cow_gpu_stream *stream, const cow_buf *buf, cow_tr
 	if (err || (err = cw_visit_stream(&job.visit, stream)))
 		return err;
 	err = cw_begin(cw_region_of(buf));
-	return cw_job_finish(&job, err ?: cw_end(cw_hold_beneath(buf, &job.held)), "hold", out);
+	return cw_job_finish(&job, err ?: cw_end(cw_job_hold(&job, buf)), "hold", out);
 }
 
 /* The first tally is the sum, and each block of a launch has one after it. */
@@ -148,10 +148,8 @@ static int compare(const struct cow_gpu_stream *stream, const struct cow_gpu_arr
 		result.shape[i] = i < ndim ? shape[i] : 0;
 	if (result.count && tensor)
 		err = cw_job_read_from(&job, (cow_buf *)tensor, device_of(stream), true);
-	if (result.count && !err && !(err = tally(&job, &result))) {
-		cow_release(job.held);
-		job.held = NULL;
-	}
+	if (result.count && !err && !(err = tally(&job, &result)))
+		cw_job_let_go(&job);
 	if (!err)
 		*out = result;
 	return cw_job_finish(&job, err, "compare", NULL);

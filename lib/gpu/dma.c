@@ -119,7 +119,7 @@ static int stage(struct cw_job *job, struct cw_elements elements)
 /* Under RCU: whether DMA can reach @host. *@size is cut to where the answer may change. */
 static bool reachable(const struct cw_job *job, const char *host, size_t *size)
 {
-	enum cw_range_state state = cw_range_at(host, size, true);
+	enum cw_range_state state = cw_range_at(host, size, !job->held);
 
 	return state == CW_REGISTERED || (state == CW_UNREGISTERED && job->vouched);
 }
@@ -284,6 +284,7 @@ int cw_job_run(struct cw_job *job)
 
 	if (!elements->ndim)
 		return 0;
+	cw_job_announce(job);
 	job->plan = cw_plan_choose(order);
 	for (int side = 0; side < 2 && !err; side++)
 		if (order->memory == CW_NO_HOST || side != order->host)

@@ -7,6 +7,7 @@
 
 #include "gpu/ranges.h"
 #include "os/memory.h"
+#include "region/region.h"
 
 #define TEXT(name) #name
 #define SYMBOL(name) { TEXT(name), offsetof(struct cw_cuda, name) },
@@ -283,28 +284,111 @@ void cw_cuda_unregister(int ordinal, char *start)
 		cw_log("a registration may be left: %s", cow_last_error());
 }
 
-/* Also the devices that only other code uses. A context that fails here has no work left. */
-void cw_cuda_drain(void)
+bool cow_gpu_active(int device)
 {
-	for (int ordinal = 0; ordinal < driver.count; ordinal++) {
-		struct cw_visit visit;
-		unsigned flags;
-		CUdevice handle;
-		int active = 1;
+	unsigned flags;
+	CUdevice handle;
+	int active = 0;
 
-		if (!cw_cuda.cuDeviceGet(&handle, ordinal))
-			cw_cuda.cuDevicePrimaryCtxGetState(handle, &flags, &active);
-		if (!active || visit_ordinal(&visit, ordinal))
+	if (!cw_cuda_has_device(device) && !cw_cuda.cuDeviceGet(&handle, device))
+		cw_cuda.cuDevicePrimaryCtxGetState(handle, &flags, &active);
+	return active;
+}
+
+int cow_gpu_device_of(const void *address)
+{
+	int device = cow_gpu_count();
+	CUresult result;
+
+	if (device < 0)
+		return device;
+	result = cw_cuda.cuPointerGetAttribute(&device, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+					       (CUdeviceptr)address);
+	if (result == CUDA_ERROR_INVALID_VALUE)
+		return cw_fail(EFAULT, "%p is not in memory that CUDA knows", address);
+	return cw_cuda_check("cuPointerGetAttribute", result) ?: device;
+}
+
+static bool about_capture(CUresult result)
+{
+	return result >= CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED &&
+	       result <= CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD;
+}
+
+/*
+ * A call on a whole context spoils every graph capture in it, so first ask all that can be asked.
+ * The legacy stream knows of captures on blocking streams. Without @event, this waits.
+ */
+static int mark_or_wait(const struct cw_visit *visit, CUevent event)
+{
+	CUstreamCaptureStatus status;
+	int err = cw_whole_context_begin();
+	CUresult result;
+
+	if (err)
+		return err;
+	result = cw_cuda.cuStreamIsCapturing(CU_STREAM_LEGACY, &status);
+	if (!about_capture(result))
+		result = event ? cw_cuda.record_context(visit->device->context, event) :
+				 cw_cuda.cuCtxSynchronize();
+	cw_whole_context_end();
+	if (about_capture(result))
+		return cw_fail(EBUSY, "the GPU cannot be waited for during a graph capture");
+	/* Any other error of a wait is the context's own, which then has no work left. */
+	return event ? cw_cuda_check("cuCtxRecordEvent", result) : 0;
+}
+
+/* A driver that cannot mark a whole context's work can wait for it. A fresh event is complete. */
+int cw_visit_mark_all(const struct cw_visit *visit, CUevent event)
+{
+	int err = mark_or_wait(visit, cw_cuda.record_context ? event : NULL);
+
+	return err && err != -EBUSY ? mark_or_wait(visit, NULL) : err;
+}
+
+int cw_visit_drain(const struct cw_visit *visit, uint64_t deadline)
+{
+	unsigned turns = 0;
+	CUevent event;
+	int err;
+
+	if (cw_cuda.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING))
+		return mark_or_wait(visit, NULL);
+	err = cw_visit_mark_all(visit, event);
+	cw_add(&cw_stalled_threads, 1);
+	for (; !err && cw_cuda.cuEventQuery(event) == CUDA_ERROR_NOT_READY; cw_os_backoff(&turns))
+		if (cw_os_now_ns() >= deadline)
+			err = cw_fail(ETIMEDOUT, "timed out: the work on GPU %d has not ended",
+				      (int)(visit->device - driver.devices));
+	cw_sub(&cw_stalled_threads, 1);
+	cw_cuda.cuEventDestroy(event);
+	return err;
+}
+
+/* Also the devices that only other code uses. */
+int cw_cuda_drain(void)
+{
+	uint64_t deadline = cw_timeout_for_member();
+	int err = 0;
+
+	for (int ordinal = 0; ordinal < driver.count && !err; ordinal++) {
+		struct cw_visit visit;
+
+		if (!cow_gpu_active(ordinal) || (err = visit_ordinal(&visit, ordinal)))
 			continue;
-		cw_cuda.cuCtxSynchronize();
+		err = cw_visit_drain(&visit, deadline);
 		cw_visit_end(&visit);
 	}
+	return err;
 }
 
 void cow_gpu_trim(void)
 {
 	int count = cw_cuda_unforked() ? 0 : cw_acquire(&driver.count);
 
+	/* Freeing page-locked memory waits for the whole context. */
+	if (cw_whole_context_begin())
+		return;
 	for (int ordinal = 0; ordinal < count; ordinal++) {
 		struct cw_device *device = &driver.devices[ordinal];
 		struct cw_visit visit;
@@ -316,4 +400,5 @@ void cow_gpu_trim(void)
 			cw_cuda.cuMemPoolTrimTo(device->pool, 0);
 		cw_visit_end(&visit);
 	}
+	cw_whole_context_end();
 }

@@ -96,6 +96,10 @@ void cw_visit_end(struct cw_visit *visit);
 int cw_visit_need_kernels(const struct cw_visit *visit);
 /* -EFAULT unless the driver knows both ends of this range, and @by_kernel can reach them. */
 int cw_visit_check_range(uint64_t lowest, uint64_t span, bool by_kernel);
+/* Have @event end with the work now on all the device's streams. -EBUSY during a graph capture. */
+int cw_visit_mark_all(const struct cw_visit *visit, CUevent event);
+/* Wait for that work: -EBUSY likewise, or -ETIMEDOUT. */
+int cw_visit_drain(const struct cw_visit *visit, uint64_t deadline);
 
 /* staging.c */
 

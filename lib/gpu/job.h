@@ -17,6 +17,9 @@ struct cw_job {
 	/* Keeps the host's bytes for the DMA, or NULL. With CW_IN_PIECES, addresses are offsets in
 	 * it. */
 	cow_buf *held;
+	struct cw_alias *alias; /* counted: where the DMA finds those bytes, unless in the window */
+	bool announced;
+	struct cw_job *next; /* of those that are */
 	CUdeviceptr scratch;
 	/* The part of a packed download that is on its way to staging. */
 	struct cw_staging *arriving;
@@ -49,6 +52,9 @@ static inline uint32_t cw_compare_blocks(const struct cw_device *device)
 
 /* Describe the elements of a tensor or of plain bytes, as if the buffer began at CW_NO_ADDRESS. */
 int cw_array_of(const cow_buf *buf, struct cow_layout *layout, struct cow_gpu_array *array);
+/* With fork blocked: keep the memory beneath @buf, and the alias that it is mapped in. */
+int cw_job_hold(struct cw_job *job, const cow_buf *buf);
+void cw_job_let_go(struct cw_job *job);
 /* Point the host's side of such an order at the bytes of @buf, and hold them if DMA will read. */
 int cw_job_read_from(struct cw_job *job, cow_buf *buf, int device, bool unchanging);
 int cw_job_write_to(struct cw_job *job, cow_buf *buf, int device);
@@ -56,6 +62,10 @@ int cw_job_write_to(struct cw_job *job, cow_buf *buf, int device);
 #define CW_NO_ADDRESS ((uint64_t)4096)
 
 /* transfer.c */
+
+/* From before its first DMA until it is a transfer or lets go: show cw_transfers_hold() the job. */
+void cw_job_announce(struct cw_job *job);
+void cw_job_retract(struct cw_job *job);
 
 /*
  * End the visit of a job whose queueing gave @err. What it holds stays until the stream's work has

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* Pinning a buffer where it is. Only the shared window is ever locked, never a private mapping. */
+/* Pinning a buffer where it is. Only shared mappings are ever locked, never a private one. */
 #include "os/pin.h"
 
 #include <stdlib.h>
@@ -122,8 +122,8 @@ static void unlock_pages(cow_pin *pin)
 }
 
 /* Not every device can register read-only pages, so a write guard is lifted for the moment. */
-static int register_pages(cow_pin *pin, const cow_buf *held, const struct cw_pages *extents,
-			  unsigned count, int device)
+static int register_pages(cow_pin *pin, const cow_buf *held, struct cw_alias *alias,
+			  const struct cw_pages *extents, unsigned count, int device)
 {
 	int err = 0;
 
@@ -132,7 +132,7 @@ static int register_pages(cow_pin *pin, const cow_buf *held, const struct cw_pag
 
 		if (!(held->flags & COW_PINNED))
 			err = cw_os_protect(pages.start, pages.end - pages.start, true);
-		if (!err && !(err = cw_ranges_pin(pin->region, pages, device)))
+		if (!err && !(err = cw_ranges_pin(pin->region, alias, &pages, device)))
 			pin->extents[pin->count++] = pages;
 	}
 	if (cw_load(&held->proxy->guarded))
@@ -140,7 +140,8 @@ static int register_pages(cow_pin *pin, const cow_buf *held, const struct cw_pag
 	return err;
 }
 
-static int pin_held(const cow_buf *held, bool resident, int device, cow_pin **out)
+static int pin_held(const cow_buf *held, struct cw_alias *alias, bool resident, int device,
+		    cow_pin **out)
 {
 	struct cw_pages extents[CW_EXTENTS_MAX];
 	unsigned count = held ? cw_extents_of(held, extents) : 0;
@@ -161,7 +162,7 @@ static int pin_held(const cow_buf *held, bool resident, int device, cow_pin **ou
 	*pin = (cow_pin){ cw_region_of(held), cw_forks(), resident };
 	cw_region_retain(pin->region);
 	err = resident ? lock_pages(pin, extents, count) :
-			 register_pages(pin, held, extents, count, device);
+			 register_pages(pin, held, alias, extents, count, device);
 	if (err)
 		cow_pin_release(pin);
 	else
@@ -178,7 +179,7 @@ static int pin_buffer(const cow_buf *buf, bool resident, int device, cow_pin **o
 		return err;
 	err = cw_hold_beneath(buf, &held);
 	if (!err)
-		err = pin_held(held, resident, device, out);
+		err = pin_held(held, cw_alias_of(buf), resident, device, out);
 	cow_release(held);
 	return cw_end(err ? cw_fail(-err, "pin %zu bytes: %s", buf->size, cow_last_error()) : 0);
 }

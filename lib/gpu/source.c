@@ -18,17 +18,39 @@ int cw_array_of(const cow_buf *buf, struct cow_layout *layout, struct cow_gpu_ar
 	return err;
 }
 
-/* Whether any of an unmapped handle's memory is registered. That of the pinned pool now will be. */
-static bool registered(const cow_buf *held, int device)
+int cw_job_hold(struct cw_job *job, const cow_buf *buf)
 {
+	int err = cw_hold_beneath(buf, &job->held);
+
+	job->alias = err ? NULL : cw_alias_get(cw_alias_of(buf));
+	return err;
+}
+
+void cw_job_let_go(struct cw_job *job)
+{
+	if (!job->held)
+		return;
+	cw_job_retract(job);
+	cw_fork_block();
+	cw_alias_put(job->alias);
+	cow_release(job->held);
+	cw_fork_unblock();
+	job->alias = NULL;
+	job->held = NULL;
+}
+
+/* Whether any of the held memory is registered. That of the pinned pool now will be. */
+static bool registered(const struct cw_job *job, int device)
+{
+	const cow_buf *held = job->held;
 	struct cw_pages extents[CW_EXTENTS_MAX];
 	unsigned count = held ? cw_extents_of(held, extents) : 0;
 	bool any = false;
 
 	for (unsigned i = 0; i < count; i++) {
-		if (cw_ranges_cover(cw_region_of(held), extents[i], device))
+		if (cw_ranges_cover(cw_region_of(held), job->alias, extents[i], device))
 			cw_log("a pinned buffer goes through staging: %s", cow_last_error());
-		any |= cow_is_pinned(extents[i].start, 1);
+		any |= cow_is_pinned(job->alias ? job->alias->start : extents[i].start, 1);
 	}
 	return any;
 }
@@ -36,8 +58,7 @@ static bool registered(const cow_buf *held, int device)
 /* The processor will copy, before the call returns. */
 static int use_pointer(struct cw_job *job, const cow_buf *buf)
 {
-	cow_release(job->held);
-	job->held = NULL;
+	cw_job_let_go(job);
 	job->order.memory = CW_PAGEABLE;
 	job->order.elements.at[job->order.host] += (uintptr_t)cow_data(buf) - CW_NO_ADDRESS;
 	return 0;
@@ -47,10 +68,12 @@ static int use_pointer(struct cw_job *job, const cow_buf *buf)
 static int use_held(struct cw_job *job, size_t skipped)
 {
 	bool layered = job->held->proxy->sort == CW_LAYERED;
+	const char *data = layered ? NULL : cow_data(job->held);
 
 	job->order.memory = layered ? CW_IN_PIECES : CW_PAGE_LOCKED;
 	job->order.elements.at[job->order.host] +=
-		(layered ? 0 : (uintptr_t)cow_data(job->held)) - CW_NO_ADDRESS - skipped;
+		(uintptr_t)(job->alias ? cw_alias_address(job->alias, data) : data) -
+		CW_NO_ADDRESS - skipped;
 	return 0;
 }
 
@@ -68,21 +91,21 @@ static int choose_source(struct cw_job *job, cow_buf *buf, int device, bool unch
 	if ((in_place && !unchanging) ||
 	    (!layered && cw_plan_choose(&job->order).route == CW_BY_PACKING))
 		return use_pointer(job, buf);
-	err = cw_hold_beneath(buf, &job->held);
+	err = cw_job_hold(job, buf);
 	if (err)
 		return err;
-	if (!registered(job->held, device) && !layered)
+	if (!registered(job, device) && !layered)
 		return use_pointer(job, buf);
 	if (unchanging && (!buf->mapping || in_place || state == CW_MAPPED_SHARED))
 		return use_held(job, 0);
 	/* A region that is too full for the snapshot's dirty pages only costs speed. */
 	if ((err = cow_slice(buf, first, cw_elements_span(elements, job->order.host), &snapshot)))
 		return buf->mapping ? use_pointer(job, buf) : err;
-	cow_release(job->held);
+	cw_job_let_go(job);
 	job->held = snapshot;
 	snapshot->flags |= COW_NOFORK;
 	if (buf->mapping)
-		registered(snapshot, device);
+		registered(job, device);
 	return use_held(job, first);
 }
 
@@ -101,10 +124,10 @@ static int choose_destination(struct cw_job *job, cow_buf *buf, int device)
 	if ((buf->mapping && cw_load(&buf->mapping->state) != CW_IN_PLACE) ||
 	    cw_plan_choose(&job->order).route == CW_BY_PACKING)
 		return use_pointer(job, buf);
-	err = cw_hold_beneath(buf, &job->held);
+	err = cw_job_hold(job, buf);
 	if (err)
 		return err;
-	return registered(job->held, device) ? use_held(job, 0) : use_pointer(job, buf);
+	return registered(job, device) ? use_held(job, 0) : use_pointer(job, buf);
 }
 
 int cw_job_write_to(struct cw_job *job, cow_buf *buf, int device)

@@ -6,15 +6,23 @@
  */
 #include <semaphore.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "buffer/buffer.h"
+#include "buffer/alias.h"
 #include "gpu/job.h"
 #include "gpu/ranges.h"
 #include "os/memory.h"
 
 #define POLL_US 1000
+
+/* A hold for all streams records its event only once no graph is being captured. */
+enum marking {
+	MARKED,
+	PUT_OFF,
+	BEING_MARKED,
+};
 
 struct cow_transfer {
 	struct cw_device *device;
@@ -23,7 +31,9 @@ struct cow_transfer {
 	char plan[CW_PLAN_TEXT];
 	/* The rest under the lock. It is in the list while it holds a buffer. */
 	cow_buf *held;
-	bool wanted; /* the caller has a handle */
+	struct cw_alias *alias;
+	enum marking marking; /* also read without the lock */
+	bool wanted;	      /* the caller has a handle */
 	cow_transfer *next, **link;
 };
 
@@ -40,6 +50,8 @@ static struct {
  * can end registrations, so whoever is changing those can only take this one.
  */
 static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
+/* Under that: the jobs that hold a buffer and are queueing, so that they have no transfer yet. */
+static struct cw_job *running;
 
 static void lock(void)
 {
@@ -82,21 +94,90 @@ static void let_go(cow_transfer *transfer)
 	*transfer->link = transfer->next;
 	*(transfer->next ? &transfer->next->link : &holding.end) = transfer->link;
 	pthread_mutex_unlock(&list_lock);
+	cw_alias_put(transfer->alias);
 	cow_release(transfer->held);
 	transfer->held = NULL;
 }
 
-bool cw_transfers_hold(struct cw_pages pages)
+void cw_job_announce(struct cw_job *job)
+{
+	if (!job->held || job->alias)
+		return;
+	pthread_mutex_lock(&list_lock);
+	job->next = running;
+	running = job;
+	pthread_mutex_unlock(&list_lock);
+	job->announced = true;
+}
+
+void cw_job_retract(struct cw_job *job)
+{
+	struct cw_job **link = &running;
+
+	if (!job->announced)
+		return;
+	pthread_mutex_lock(&list_lock);
+	while (*link != job)
+		link = &(*link)->next;
+	*link = job->next;
+	pthread_mutex_unlock(&list_lock);
+	job->announced = false;
+}
+
+static bool lies_on(const cow_buf *held, struct cw_pages pages)
 {
 	struct cw_pages extents[CW_EXTENTS_MAX];
 	bool found = false;
 
+	for (unsigned i = cw_extents_of(held, extents); i--;)
+		found |= extents[i].start < pages.end && pages.start < extents[i].end;
+	return found;
+}
+
+bool cw_transfers_hold(struct cw_pages pages)
+{
+	bool found = false;
+
 	pthread_mutex_lock(&list_lock);
+	for (const struct cw_job *job = running; job && !found; job = job->next)
+		found = lies_on(job->held, pages);
 	for (cow_transfer *transfer = holding.first; transfer && !found; transfer = transfer->next)
-		for (unsigned i = cw_extents_of(transfer->held, extents); i--;)
-			found |= extents[i].start < pages.end && pages.start < extents[i].end;
+		found = !transfer->alias && lies_on(transfer->held, pages);
 	pthread_mutex_unlock(&list_lock);
 	return found;
+}
+
+/* Pairs with the release in cw_transfers_mark(). */
+static CUresult ask_if_marked(const cow_transfer *transfer, CUresult (*question)(CUevent event))
+{
+	return cw_acquire(&transfer->marking) == MARKED ? ask(transfer, question) :
+							  CUDA_ERROR_NOT_READY;
+}
+
+/* Unlocked while it marks, since an old driver waits there. Only a marked one leaves the list. */
+void cw_transfers_mark(void)
+{
+	if (cw_cuda_unforked())
+		return;
+	lock();
+	for (cow_transfer *transfer = holding.first; transfer && !holding.exiting;
+	     transfer = transfer->next) {
+		struct cw_visit visit;
+		int err;
+
+		if (transfer->marking != PUT_OFF)
+			continue;
+		cw_store(&transfer->marking, BEING_MARKED);
+		unlock();
+		err = cw_visit_device(&visit, transfer->device);
+		if (!err) {
+			err = cw_visit_mark_all(&visit, transfer->event);
+			cw_visit_end(&visit);
+		}
+		lock();
+		cw_release(&transfer->marking, err ? PUT_OFF : MARKED);
+	}
+	unlock();
 }
 
 bool cw_transfers_reap(void)
@@ -113,7 +194,7 @@ bool cw_transfers_reap(void)
 		/* A stream works in order. */
 		if (stuck && stuck->device == transfer->device && stuck->stream == transfer->stream)
 			continue;
-		if (ask(transfer, cw_cuda.cuEventQuery) == CUDA_ERROR_NOT_READY) {
+		if (ask_if_marked(transfer, cw_cuda.cuEventQuery) == CUDA_ERROR_NOT_READY) {
 			stuck = transfer;
 			continue;
 		}
@@ -130,9 +211,10 @@ static void *poll_for_ever(void *unused)
 {
 	for (;;) {
 		sem_wait(&holding.work);
-		do
+		do {
 			usleep(POLL_US);
-		while (cw_transfers_reap());
+			cw_transfers_mark();
+		} while (cw_transfers_reap());
 	}
 	return unused;
 }
@@ -170,7 +252,7 @@ static int start_polling(void)
 	return 0;
 }
 
-static int enlist(cow_transfer *transfer)
+static int enlist(cow_transfer *transfer, struct cw_job *job)
 {
 	int err;
 
@@ -185,23 +267,25 @@ static int enlist(cow_transfer *transfer)
 		*holding.end = transfer;
 		holding.end = &transfer->next;
 		pthread_mutex_unlock(&list_lock);
+		/* Before the unlock, after which the buffer may be let go. */
+		cw_job_retract(job);
 	}
 	unlock();
 	return err;
 }
 
-/* A driver that cannot mark a whole context's work can wait for it. A fresh event is complete. */
-static int record(const struct cw_visit *visit, CUevent event)
+static int record(const struct cw_visit *visit, cow_transfer *transfer)
 {
+	int err;
+
 	if (visit->stream != COW_GPU_ALL_STREAMS)
-		return CU(cuEventRecord, event, visit->stream);
-	if (cw_cuda.record_context)
-		return cw_cuda_check("cuCtxRecordEvent",
-				     cw_cuda.record_context(visit->device->context, event));
-	return cw_cuda_check("cuCtxSynchronize", cw_cuda.cuCtxSynchronize());
+		return CU(cuEventRecord, transfer->event, visit->stream);
+	err = cw_visit_mark_all(visit, transfer->event);
+	transfer->marking = err == -EBUSY && transfer->held ? PUT_OFF : MARKED;
+	return err == -EBUSY ? 0 : err;
 }
 
-static int create(const struct cw_job *job, cow_transfer **out)
+static int create(struct cw_job *job, cow_transfer **out)
 {
 	cow_transfer *transfer = cw_os_calloc(1, sizeof(*transfer));
 	int err = transfer ? CU(cuEventCreate, &transfer->event, CU_EVENT_DISABLE_TIMING) : -ENOMEM;
@@ -213,11 +297,12 @@ static int create(const struct cw_job *job, cow_transfer **out)
 	transfer->device = job->visit.device;
 	transfer->stream = job->visit.stream;
 	transfer->held = job->held;
+	transfer->alias = job->alias;
 	transfer->wanted = out;
 	if (out && job->order.dtype[0])
 		cw_plan_print(&job->order, transfer->plan, sizeof(transfer->plan));
-	err = record(&job->visit, transfer->event);
-	if (err || (job->held && (err = enlist(transfer)))) {
+	err = record(&job->visit, transfer);
+	if (err || (job->held && (err = enlist(transfer, job)))) {
 		cw_cuda.cuEventDestroy(transfer->event);
 		free(transfer);
 	} else if (out) {
@@ -231,13 +316,16 @@ int cw_job_finish(struct cw_job *job, int err, const char *verb, cow_transfer **
 	if (!err && (out || job->held))
 		err = create(job, out);
 	if (err) {
-		err = cw_fail(-err, "%s: %s", verb, cow_last_error());
+		char detail[512];
+
+		snprintf(detail, sizeof(detail), "%s", cow_last_error());
 		/* Part of it may be queued, and nothing else would keep the host's memory. */
 		if (job->visit.stream == COW_GPU_ALL_STREAMS)
-			cw_cuda.cuCtxSynchronize();
+			cw_visit_drain(&job->visit, UINT64_MAX);
 		else if (err != -EFAULT)
 			cw_cuda.cuStreamSynchronize(job->visit.stream);
-		cow_release(job->held);
+		cw_job_let_go(job);
+		err = cw_fail(-err, "%s: %s", verb, detail);
 	}
 	cw_visit_end(&job->visit);
 	return err;
@@ -252,8 +340,8 @@ int cow_transfer_wait(cow_transfer *transfer, int timeout_ms)
 
 	if (err)
 		return err;
-	while ((result = ask(transfer,
-			     timeout_ms < 0 ? cw_cuda.cuEventSynchronize : cw_cuda.cuEventQuery)) ==
+	while ((result = ask_if_marked(transfer, timeout_ms < 0 ? cw_cuda.cuEventSynchronize :
+								  cw_cuda.cuEventQuery)) ==
 	       CUDA_ERROR_NOT_READY) {
 		if (cw_os_now_ns() >= deadline)
 			return cw_fail(ETIMEDOUT, "wait: the transfer has not ended after %d ms",

@@ -20,6 +20,8 @@
 /* From here on, taking down the page tables of small pages takes milliseconds. */
 #define ASIDE_MIN (16 * CW_HUGE)
 
+void (*cw_pin_follow)(const cow_buf *buf);
+
 /* Stores before the switch are in the file, and those after it in private pages. None is lost. */
 int cw_mapping_privatize(cow_buf *buf)
 {
@@ -79,6 +81,20 @@ static int map_file(struct cw_piece piece, bool sole, struct cw_mapping *mapping
 	return 0;
 }
 
+static bool map_in_place(const cow_buf *buf, struct cw_mapping *mapping)
+{
+	char *data = buf->proxy->data + buf->offset;
+
+	if (buf->proxy->sort != CW_FOREIGN && !(buf->flags & COW_SHARED)) {
+		if (!(buf->flags & COW_PINNED) || cw_alias_take(buf->proxy, &mapping->alias))
+			return false;
+		data = cw_alias_address(mapping->alias, data);
+	}
+	mapping->data = data;
+	mapping->state = CW_IN_PLACE;
+	return true;
+}
+
 /* Set up @mapping, and say in *@beneath what the handle is to refer to from then on. */
 static int choose_memory(cow_buf *buf, struct cw_mapping *mapping, struct cw_piece *beneath)
 {
@@ -91,9 +107,7 @@ static int choose_memory(cow_buf *buf, struct cw_mapping *mapping, struct cw_pie
 	int err = 0;
 
 	*beneath = (struct cw_piece){ proxy, buf->offset, buf->size };
-	if (sole && (foreign || buf->flags & (COW_SHARED | COW_PINNED))) {
-		mapping->data = proxy->data + buf->offset;
-		mapping->state = CW_IN_PLACE;
+	if (sole && map_in_place(buf, mapping)) {
 		cw_proxy_get(proxy);
 		return 0;
 	}
@@ -127,6 +141,7 @@ void cw_mapping_destroy(struct cw_mapping *mapping)
 		cw_os_unmap(mapping->aside, mapping->pages * CW_PAGE);
 	cw_merged_release(mapping);
 	cw_mappings_add(-(int)mapping->merged.mappings);
+	cw_alias_put(mapping->alias);
 	cw_history_destroy(mapping->history);
 	pthread_mutex_destroy(&mapping->lock);
 	free(mapping->replaced);
@@ -156,6 +171,8 @@ static int map(cow_buf *buf)
 		free(address);
 	else
 		cw_address_insert(mapping->address = address, buf);
+	if (mapping->alias && cw_acquire(&cw_pin_follow))
+		cw_load (&cw_pin_follow)(buf);
 	return 0;
 }
 

@@ -15,7 +15,7 @@
 
 #include <pthread.h>
 
-#include "buffer/buffer.h"
+#include "buffer/alias.h"
 
 /* Snapshots that a writer keeps track of. While an older one lives, nothing is written back. */
 #define CW_TRACKED_MAX 64
@@ -35,7 +35,7 @@ struct cw_history {
 enum cw_mapping_state {
 	CW_IN_HEAP,   /* private memory from malloc: sharing copies it */
 	CW_ANONYMOUS, /* the same, but mapped */
-	CW_IN_PLACE,  /* at the proxy's own address, which cannot be switched: sharing copies it */
+	CW_IN_PLACE,  /* in the window or an alias, which cannot be switched: sharing copies it */
 	CW_MAPPED_SHARED,  /* MAP_SHARED, while the handle is the sole holder */
 	CW_MAPPED_PRIVATE, /* MAP_PRIVATE */
 };
@@ -72,8 +72,14 @@ struct cw_mapping {
 	pthread_mutex_t lock;
 	struct cw_history *history;
 	struct cw_address *address;
+	struct cw_alias *alias; /* counted; or NULL */
 	struct cw_merged merged;
 };
+
+static inline struct cw_alias *cw_alias_of(const cow_buf *buf)
+{
+	return buf->mapping ? buf->mapping->alias : NULL;
+}
 
 /* Whether a mapped handle is on whole pages of the caller's own, as an allocator's block is. */
 static inline bool cw_mapping_wraps_pages(const cow_buf *buf)
@@ -82,6 +88,9 @@ static inline bool cw_mapping_wraps_pages(const cow_buf *buf)
 }
 
 /* mapping.c */
+
+/* Set once memory is registered with a GPU: let a pin on @buf's bytes cover its new alias too. */
+extern void (*cw_pin_follow)(const cow_buf *buf);
 
 /* Switch a CW_MAPPED_SHARED mapping to CW_MAPPED_PRIVATE. */
 int cw_mapping_privatize(cow_buf *buf);

@@ -116,6 +116,12 @@ char *cw_os_set_aside(char *at, size_t size)
 	return aside;
 }
 
+void cw_os_revoke(void *at, size_t size)
+{
+	if (mmap(at, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == MAP_FAILED)
+		munmap(at, size);
+}
+
 void cw_os_unmap(void *at, size_t size)
 {
 	munmap(at, size);

@@ -23,6 +23,8 @@ int cw_os_map_at(void *at, int fd, uint64_t offset, size_t size, enum cw_map_mod
 int cw_os_move(void *from, size_t size, void *to);
 /* Move a shared mapping's page tables to a new address, and leave it mapped. NULL if it cannot. */
 char *cw_os_set_aside(char *at, size_t size);
+/* Make these addresses fault from now on, and keep them from being used again if that can be. */
+void cw_os_revoke(void *at, size_t size);
 void cw_os_unmap(void *at, size_t size);
 int cw_os_protect(void *at, size_t size, bool writable);
 

@@ -7,6 +7,7 @@ struct buffer {
 	struct object object;
 	Py_ssize_t exports;
 	struct cw_range range, **set; /* the set that it is in, or NULL */
+	bool lazy;		      /* a pinned one that had another holder when it was mapped */
 	cow_pin *pin;
 	PyObject *on_drop; /* gets the handle and the pin, in a new Buffer, when this one goes */
 };
@@ -96,6 +97,7 @@ static int buffer_get(PyObject *self, Py_buffer *view, int flags)
 		return -1;
 	}
 	if (cow_flags(buf) & (COW_SHARED | COW_PINNED) && !buffer->set) {
+		buffer->lazy = cow_is_lazy(buf);
 		buffer->set = cow_flags(buf) & COW_SHARED ? &shared_buffers : &pinned_buffers;
 		cw_ranges_add(buffer->set, &buffer->range, (uintptr_t)data,
 			      (uintptr_t)data + cow_size(buf));
@@ -213,6 +215,11 @@ static PyObject *buffer_pinned(PyObject *self, void *Py_UNUSED(closure))
 	return PyBool_FromLong(((struct buffer *)self)->pin != NULL);
 }
 
+static PyObject *buffer_lazy(PyObject *self, void *Py_UNUSED(closure))
+{
+	return PyBool_FromLong(((struct buffer *)self)->lazy);
+}
+
 static PyMethodDef methods[] = {
 	{ "address", buffer_address, METH_NOARGS },
 	{ "mutable_address", buffer_mutable_address, METH_NOARGS },
@@ -239,6 +246,7 @@ static PyGetSetDef attributes[] = {
 	{ "kind", buffer_kind },
 	{ "flags", buffer_flags },
 	{ "pinned", buffer_pinned },
+	{ "lazy", buffer_lazy },
 	{ "region_name", buffer_region_name },
 	{ NULL },
 };

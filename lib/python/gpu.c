@@ -35,9 +35,66 @@ static PyObject *gpu_count(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args
 	return PyLong_FromLong(count < 0 ? 0 : count);
 }
 
+static PyObject *gpu_active(PyObject *Py_UNUSED(module), PyObject *args)
+{
+	bool active;
+	int device;
+
+	if (!PyArg_ParseTuple(args, "i", &device))
+		return NULL;
+	UNLOCKED(active = cow_gpu_active(device));
+	return PyBool_FromLong(active);
+}
+
+static PyObject *gpu_device_of(PyObject *Py_UNUSED(module), PyObject *number)
+{
+	void *address;
+	int device;
+
+	if (!cw_to_address(number, &address))
+		return NULL;
+	UNLOCKED(device = cow_gpu_device_of(address));
+	return device < 0 ? cw_raise(device) : PyLong_FromLong(device);
+}
+
+static PyObject *gpu_capture_begin(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
+{
+	UNLOCKED(cow_gpu_capture_begin());
+	Py_RETURN_NONE;
+}
+
+static PyObject *gpu_capture_end(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
+{
+	UNLOCKED(cow_gpu_capture_end());
+	Py_RETURN_NONE;
+}
+
 static int try_finish(void *transfer, int timeout_ms)
 {
 	return cow_transfer_wait(transfer, timeout_ms);
+}
+
+/* Wait for @transfer, if there is one. */
+static PyObject *finish(int err, cow_transfer *transfer)
+{
+	if (!err && transfer)
+		err = cw_wait(Py_None, try_finish, transfer);
+	cow_transfer_release(transfer);
+	return cw_done(err);
+}
+
+/* A copy of nothing ends with the work before it. */
+static PyObject *gpu_wait(PyObject *Py_UNUSED(module), PyObject *tuple)
+{
+	const struct cow_gpu_array nothing = { .dtype = COW_UINT8, .place = COW_ON_DEVICE };
+	cow_transfer *transfer = NULL;
+	struct cow_gpu_stream stream;
+	int err;
+
+	if (!to_stream(tuple, &stream))
+		return NULL;
+	UNLOCKED(err = cow_gpu_copy(&stream, &nothing, &nothing, &(int64_t){ 0 }, 1, 1, &transfer));
+	return finish(err, transfer);
 }
 
 static PyObject *gpu_copy(PyObject *Py_UNUSED(module), PyObject *args)
@@ -54,15 +111,13 @@ static PyObject *gpu_copy(PyObject *Py_UNUSED(module), PyObject *args)
 		return NULL;
 	UNLOCKED(err = cow_gpu_copy(&stream, &to.gpu, &from.gpu, shape.at, shape.count, scale,
 				    wait ? &transfer : NULL));
-	if (!err && wait)
-		err = cw_wait(Py_None, try_finish, transfer);
-	cow_transfer_release(transfer);
-	return cw_done(err);
+	return finish(err, transfer);
 }
 
 /* The source operand's address is an offset into the Buffer, which this describes. */
 static PyObject *gpu_upload(PyObject *Py_UNUSED(module), PyObject *args)
 {
+	cow_transfer *transfer = NULL;
 	struct cow_gpu_stream stream;
 	struct operand from = { 0 };
 	struct cow_layout layout;
@@ -70,11 +125,11 @@ static PyObject *gpu_upload(PyObject *Py_UNUSED(module), PyObject *args)
 	PyObject *buffer;
 	struct array to;
 	double scale;
-	int err;
+	int wait, err;
 
-	if (!PyArg_ParseTuple(args, "O&O&O!O&O&d", to_stream, &stream, to_array, &to,
+	if (!PyArg_ParseTuple(args, "O&O&O!O&O&dp", to_stream, &stream, to_array, &to,
 			      cw_buffer_type, &buffer, cw_to_operand, &from, cw_to_dims, &shape,
-			      &scale))
+			      &scale, &wait))
 		return NULL;
 	layout = (struct cow_layout){ from.dtype, shape.count, (size_t)from.data };
 	memcpy(layout.shape, shape.at, shape.count * sizeof(int64_t));
@@ -82,8 +137,9 @@ static PyObject *gpu_upload(PyObject *Py_UNUSED(module), PyObject *args)
 	err = cow_tensor_describe(cw_handle_of(buffer), &layout);
 	if (!err)
 		WAITING(BULK_SIZE, err,
-			cow_gpu_upload(&stream, &to.gpu, cw_handle_of(buffer), scale, 0, NULL));
-	return cw_done(err);
+			cow_gpu_upload(&stream, &to.gpu, cw_handle_of(buffer), scale, 0,
+				       wait ? &transfer : NULL));
+	return finish(err, transfer);
 }
 
 static PyObject *gpu_compare(PyObject *Py_UNUSED(module), PyObject *args)
@@ -127,6 +183,11 @@ static PyObject *is_pinned(PyObject *Py_UNUSED(module), PyObject *args)
 
 PyMethodDef cw_gpu_functions[] = {
 	{ "gpu_count", gpu_count, METH_NOARGS },
+	{ "gpu_active", gpu_active, METH_VARARGS },
+	{ "gpu_device_of", gpu_device_of, METH_O },
+	{ "gpu_capture_begin", gpu_capture_begin, METH_NOARGS },
+	{ "gpu_capture_end", gpu_capture_end, METH_NOARGS },
+	{ "gpu_wait", gpu_wait, METH_O },
 	{ "gpu_copy", gpu_copy, METH_VARARGS },
 	{ "gpu_upload", gpu_upload, METH_VARARGS },
 	{ "gpu_compare", gpu_compare, METH_VARARGS },

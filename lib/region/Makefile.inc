@@ -20,6 +20,7 @@ core_sources += \
 	lib/region/migrate.c \
 	lib/region/name.c \
 	lib/region/open.c \
+	lib/region/pin.c \
 	lib/region/probe.c \
 	lib/region/reclaim.c \
 	lib/region/region.h \

@@ -265,36 +265,3 @@ int cw_allocate(struct cw_region *r, struct cw_request *request, uint32_t *hold)
 	*hold = job.hold;
 	return 0;
 }
-
-/* Locking pages touches them all, which would take memory behind the budget's back. */
-static bool all_backed(const struct cw_region *r, const struct cw_context *pin)
-{
-	uint32_t page = cw_page_of(r, pin->pool, pin->offset);
-
-	for (size_t block = page / CW_BLOCK_PAGES; block * CW_BLOCK_PAGES < page + pin->pages;
-	     block++)
-		if (!cw_blocks(r, pin->pool)[block].backed)
-			return false;
-	return true;
-}
-
-int cw_pin(struct cw_region *r, uint64_t offset, uint64_t size, uint32_t *hold)
-{
-	struct cw_context model = {
-		.kind = CW_PIN,
-		.pool = offset >= r->layout.pool_offset[CW_POOL_PINNED],
-		.offset = cw_round_down(offset, CW_PAGE),
-		.pages = cw_div_up(offset % CW_PAGE + size, CW_PAGE),
-		.born = cw_os_wall_ms() / 1000,
-	};
-	int err = cw_enter(r, 1, 1, CW_PAST_BUDGET);
-
-	if (err)
-		return err;
-	if (all_backed(r, &model))
-		*hold = cw_context_create(r, &model, cw_self(r));
-	else
-		err = cw_fail(ENOTSUP, "part of its shared memory has been given back");
-	cw_unlock(r);
-	return err;
-}

@@ -189,6 +189,7 @@ enum cw_context_flags {
 	CW_FILLING = 1 << 1,	   /* its holder is backing it */
 	CW_WRITE_THROUGH = 1 << 2, /* COW_SHARED */
 	CW_TWIN = 1 << 3,	   /* a CW_BUFFER whose bytes are a struct cw_twin */
+	CW_EXPOSED = 1 << 4,	   /* it lies in an exposed block: never a spare */
 };
 
 /* In cw_context.count: it is or was in a name or a topic, so a reader may count a hold on it. */
@@ -290,8 +291,9 @@ enum cw_view {
 
 /* 2 MiB of a pool: the unit in which memory is taken from the system and given back. */
 struct cw_block {
-	uint32_t backed; /* truth: charged to the budget; has memory unless a CW_HOLEY covers it */
-	uint32_t pins;	 /* derived, as is the rest */
+	uint16_t backed;  /* truth: charged to the budget; has memory unless a CW_HOLEY covers it */
+	uint16_t exposed; /* truth: a dead member's device may write here until it is punched */
+	uint32_t pins;	  /* derived, as is the rest */
 	uint64_t idle_since_ms;
 	struct cw_span leaf[CW_VIEWS];
 	/* Of the range of blocks, a power of two of them, whose upper half starts with this one. */

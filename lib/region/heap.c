@@ -52,7 +52,8 @@ static struct cw_span span_of_bitmap(const uint64_t *used)
 
 static void derive_leaf(const struct cw_block *block, bool exists, struct cw_span *out)
 {
-	out[CW_VIEW_ANY] = exists ? span_of_bitmap(block->used) : (struct cw_span){ 0 };
+	out[CW_VIEW_ANY] =
+		exists && !block->exposed ? span_of_bitmap(block->used) : (struct cw_span){ 0 };
 	out[CW_VIEW_BACKED] = block->backed ? out[CW_VIEW_ANY] : (struct cw_span){ 0 };
 }
 
@@ -129,6 +130,11 @@ static void change_block(struct cw_block *block, size_t from, size_t to, enum cw
 	case CW_UNBACK:
 		block->backed = change == CW_BACK;
 		CW_POINT("block.backing");
+		break;
+	case CW_EXPOSE:
+	case CW_UNEXPOSE:
+		cw_store(&block->exposed, change == CW_EXPOSE);
+		CW_POINT("block.exposing");
 		break;
 	case CW_ADD_PIN:
 		block->pins++;

@@ -3,6 +3,7 @@
 #ifndef CW_REGION_INTERNAL_H
 #define CW_REGION_INTERNAL_H
 
+#include "os/bitmap.h"
 #include "region/region.h"
 
 #define CW_NO_PAGE UINT32_MAX
@@ -86,7 +87,9 @@ static inline uint64_t cw_offset_of(const struct cw_region *r, enum cw_pool pool
 
 static inline bool cw_block_warm(const struct cw_block *block)
 {
-	return block->backed && !block->pins && block->leaf[CW_VIEW_ANY].head == CW_BLOCK_PAGES;
+	return block->backed && !block->pins &&
+	       (block->exposed ? !cw_bits_count(block->used, CW_BLOCK_PAGES) :
+				 block->leaf[CW_VIEW_ANY].head == CW_BLOCK_PAGES);
 }
 
 /* The lowest run of @pages free pages, or CW_NO_PAGE. */
@@ -101,6 +104,8 @@ enum cw_heap_change {
 	CW_GIVE,
 	CW_BACK,
 	CW_UNBACK,
+	CW_EXPOSE,
+	CW_UNEXPOSE,
 	CW_ADD_PIN,
 	CW_DROP_PIN
 };

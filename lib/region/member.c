@@ -147,6 +147,7 @@ static int evict(struct cw_region *r, struct cw_membership *memberships, size_t 
 {
 	int err = enter_to_evict(r, memberships, &count, patience), evicted = 0;
 	unsigned dropped = 0;
+	bool exposed = false;
 	uint64_t spared = 0;
 
 	if (err)
@@ -162,6 +163,10 @@ static int evict(struct cw_region *r, struct cw_membership *memberships, size_t 
 		}
 		if (cw_owner_tag(owner) == CW_OWNER_MEMBER && cw_held(r, hold)->kind == CW_TOPIC)
 			cw_backlog_reap(r, r->holds[hold].context, cw_owner_value(owner));
+		if (!exposed && cw_owner_tag(owner) == CW_OWNER_MEMBER && owner != cw_self(r) &&
+		    (exposed = cw_under_pin(r, cw_held(r, hold))))
+			for (size_t i = 0; i < count; i++)
+				cw_expose_buffers(r, memberships[i].id);
 		cw_hold_seize(r, hold, owner);
 		/* The next reaping goes on from here. */
 		if (++dropped % DROPS_PER_CLOCK == 0 && cw_timeout_passed())

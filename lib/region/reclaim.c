@@ -33,6 +33,7 @@ static int punch_blocks(struct cw_region *r, enum cw_pool pool, uint32_t first, 
 	const struct cw_block *blocks = cw_blocks(r, pool);
 
 	for (uint32_t to; first < end; first = MAX(to, first + 1)) {
+		uint64_t offset = cw_offset_of(r, pool, first * CW_BLOCK_PAGES);
 		int fd, err, unlocked;
 
 		for (to = first;
@@ -46,9 +47,7 @@ static int punch_blocks(struct cw_region *r, enum cw_pool pool, uint32_t first, 
 				       -ETIMEDOUT :
 				       cw_fail(ETIMEDOUT, "timed out giving memory back");
 		fd = cw_region_fd(r);
-		err = fd < 0 ? fd :
-			       cw_os_punch(fd, cw_offset_of(r, pool, first * CW_BLOCK_PAGES),
-					   (to - first) * CW_HUGE);
+		err = fd < 0 ? fd : cw_os_punch(fd, offset, (to - first) * CW_HUGE);
 		CW_POINT("reclaim.punched");
 		unlocked = cw_lock(r, patience);
 		if (unlocked)
@@ -61,6 +60,9 @@ static int punch_blocks(struct cw_region *r, enum cw_pool pool, uint32_t first, 
 			break;
 		if (err)
 			cw_store(&r->header->unclean, 1);
+		else if (cw_exposed(r, offset, (to - first) * CW_HUGE))
+			cw_heap_change(r, pool, first * CW_BLOCK_PAGES,
+				       (to - first) * CW_BLOCK_PAGES, CW_UNEXPOSE);
 		cw_heap_change(r, pool, first * CW_BLOCK_PAGES, (to - first) * CW_BLOCK_PAGES,
 			       CW_UNBACK);
 	}

@@ -363,11 +363,6 @@ struct cw_request {
 
 /* A new context with bytes, held by this member. */
 int cw_allocate(struct cw_region *r, struct cw_request *request, uint32_t *hold);
-/*
- * Keep the blocks under a range of a held buffer from being punched, even after the buffer's end,
- * until *@hold is dropped or this member dies. -ENOTSUP if one of them has been.
- */
-int cw_pin(struct cw_region *r, uint64_t offset, uint64_t size, uint32_t *hold);
 
 extern const uint16_t cw_class_size[CW_CLASSES];
 
@@ -383,6 +378,20 @@ static inline uint64_t cw_footprint(const struct cw_context *context)
 		return cw_class_size[context->slot_class % CW_CLASSES];
 	return context->kind == CW_PIN ? 0 : context->pages * CW_PAGE;
 }
+
+/* pin.c */
+
+/*
+ * Keep the blocks under a range of a held buffer from being punched, even after the buffer's end,
+ * until *@hold is dropped or this member dies. -ENOTSUP if one of them has been.
+ */
+int cw_pin(struct cw_region *r, uint64_t offset, uint64_t size, uint32_t *hold);
+/* Whether any block under these bytes is out of use until it has been punched. */
+bool cw_exposed(const struct cw_region *r, uint64_t offset, uint64_t size);
+/* Locked: whether it is a pin, or a buffer in a block that has one. */
+bool cw_under_pin(const struct cw_region *r, const struct cw_context *context);
+/* Locked, before any such hold is dropped: mark where a @dead member's device may still write. */
+void cw_expose_buffers(struct cw_region *r, uint64_t dead);
 
 /* spare.c */
 

@@ -59,11 +59,14 @@ void cw_slab_create(struct cw_region *r, enum cw_pool pool, unsigned slot_class,
 bool cw_slab_take(struct cw_region *r, struct cw_context *model)
 {
 	uint32_t index = r->header->pools[model->pool].partial[model->slot_class];
-	struct cw_slab *slab = &r->slabs[index];
+	struct cw_slab *slab;
 	unsigned slots, slot;
 
+	while (index && cw_unlikely(cw_exposed(r, r->slabs[index].offset, CW_SLAB_SIZE)))
+		index = r->slabs[index].next;
 	if (!index)
 		return false;
+	slab = &r->slabs[index];
 	slots = cw_slab_slots(slab);
 	slot = cw_bits_find(slab->used, 0, slots, false);
 	cw_bits_fill(slab->used, slot, slot + 1, true);

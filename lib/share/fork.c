@@ -18,7 +18,7 @@
 
 #define RETRY_NS (50 * CW_MS)
 
-/* A mapping in the window would go on sharing writes with the child. */
+/* A mapping in place would go on sharing writes with the child. */
 static bool inherited(const cow_buf *buf)
 {
 	return !(buf->flags & COW_NOFORK) && !buf->orphan &&
@@ -330,6 +330,8 @@ static void disown(void *slot, void *unused)
 	(void)unused;
 	if (inherited(buf))
 		return;
+	if (buf->mapping)
+		buf->mapping->alias = NULL;
 	buf->orphan = true;
 	buf->size = 0;
 	cw_handle_empty(buf);
@@ -346,6 +348,7 @@ static void after_fork_in_child(void)
 				if (region->shards[shard].spares[size].count)
 					region->shards[shard].spares[size].count = 0;
 		cw_watches_disown(region);
+		cw_aliases_revoke(region);
 		if (region->child.id) {
 			cw_member_inherit(&region->core, &region->child);
 			cw_slots_each(region, CW_SLOT_PROXY, take_child_hold, NULL);

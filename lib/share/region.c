@@ -55,8 +55,8 @@ int cow_region_trim(cow_region *region)
 
 	if (err)
 		return err;
-	cw_unpin(region, false);
-	err = cw_reap(&region->core, CW_PATIENTLY);
+	err = cw_unpin(region, false) ?: cw_reap(&region->core, CW_PATIENTLY);
+	cw_aliases_trim(region);
 	if (!err) {
 		cw_address_tidy_all(region);
 		err = cw_trim(&region->core);

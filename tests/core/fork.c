@@ -2,6 +2,7 @@
 /* fork() as a clone of every handle. */
 #include <criterion/criterion.h>
 #include <pthread.h>
+#include <signal.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -250,6 +251,41 @@ Test(fork, it_works_in_a_full_region)
 	for (size_t i = 0; i < count; i++) {
 		CHECK(t_holds(bufs[i], i));
 		cow_release(bufs[i]);
+	}
+	t_region_done(region);
+}
+
+/* The child's own pinned buffers lie in the same block, or even page. */
+Test(fork, pointer_to_a_pinned_buffer_faults_in_the_child)
+{
+	cow_region *region = t_region(0);
+	int *step = t_shared(sizeof(*step));
+
+	for (int i = 0; i < 4; i++) {
+		size_t size = i & 1 ? 100 : 3 * MIB;
+		cow_buf *buf = t_buffer(region, size, COW_PINNED, 1);
+		cow_buf *beside = t_buffer(region, size, COW_PINNED, 2);
+		volatile char *map = t_map(buf);
+		pid_t pid;
+
+		*step = 0;
+		IN_CHILD (pid) {
+			cow_buf *own = t_buffer(region, size, COW_PINNED, 3);
+
+			t_fill(t_map(own), size, 4);
+			CHECK(t_holds(own, 4) && t_holds(beside, 2));
+			cow_release(buf);
+			signal(SIGSEGV, SIG_DFL);
+			t_post(step);
+			if (i & 2)
+				map[size - 1] = 0;
+			else
+				(void)*map;
+		}
+		EQUAL(t_wait(pid), SIGSEGV);
+		CHECK(*step == 1 && t_holds(buf, 1));
+		cow_release(beside);
+		cow_release(buf);
 	}
 	t_region_done(region);
 }

@@ -197,6 +197,27 @@ static void punch_and_pin(struct stage *stage)
 
 SCENARIO(punching_and_pinning, .victim = punch_and_pin);
 
+static void die_with_pinned_buffers(struct stage *stage)
+{
+	pid_t pid;
+
+	IN_CHILD (pid) {
+		cw_testing_trace(NULL);
+		cw_testing_arm(NULL, 0, 0);
+		for (size_t size = 100; size < 4 * MIB; size += 3 * MIB) {
+			cow_buf *buf = t_buffer(stage->region, size, COW_PINNED, 1);
+			uint32_t pin;
+
+			OK(cw_pin(&stage->region->core, cw_context_of(buf->proxy)->offset, size,
+				  &pin));
+		}
+	}
+	t_join(pid);
+	OK(cow_region_trim(stage->region));
+}
+
+SCENARIO(exposing, .victim = die_with_pinned_buffers);
+
 static void fork_and_reap(struct stage *stage)
 {
 	pid_t pid;

@@ -24,9 +24,9 @@ tests_gpu_host_CPPFLAGS = $(test_cppflags) -DHAVE_CUDA=1
 
 # The stand-in driver.
 check_LTLIBRARIES += tests/gpu/libcuda.la
-tests_gpu_libcuda_la_SOURCES = tests/gpu/standin/context.c tests/gpu/standin/internal.h \
-	tests/gpu/standin/launch.c tests/gpu/standin/memory.c tests/gpu/standin/standin.h \
-	tests/gpu/standin/stream.c
+tests_gpu_libcuda_la_SOURCES = tests/gpu/standin/capture.c tests/gpu/standin/context.c \
+	tests/gpu/standin/internal.h tests/gpu/standin/launch.c tests/gpu/standin/memory.c \
+	tests/gpu/standin/remnant.c tests/gpu/standin/standin.h tests/gpu/standin/stream.c
 tests_gpu_libcuda_la_CFLAGS = $(AM_CFLAGS) -fno-strict-aliasing -ffp-contract=off
 tests_gpu_libcuda_la_LDFLAGS = $(AM_LDFLAGS) -shared -rpath /nowhere -version-info 1:0:0
 tests_gpu_libcuda_la_LIBADD = -lm
@@ -36,8 +36,9 @@ gpu_tests = tests/gpu/device tests/gpu/threads tests/bench/gpu
 check_PROGRAMS += $(gpu_tests)
 TESTS += $(gpu_tests)
 thread_tests += tests/gpu/threads
-tests_gpu_device_SOURCES = tests/gpu/direct.c tests/gpu/direct.h tests/gpu/errors.c \
-	tests/gpu/layouts.c tests/gpu/lifetime.c tests/gpu/pool.c tests/gpu/rig.c tests/gpu/rig.h
+tests_gpu_device_SOURCES = tests/gpu/aliases.c tests/gpu/capture.c tests/gpu/deaths.c \
+	tests/gpu/direct.c tests/gpu/direct.h tests/gpu/errors.c tests/gpu/layouts.c \
+	tests/gpu/lifetime.c tests/gpu/pool.c tests/gpu/rig.c tests/gpu/rig.h tests/gpu/waits.c
 tests_gpu_device_CPPFLAGS = $(test_cppflags)
 tests_gpu_device_LDADD = $(test_libs)
 tests_gpu_threads_SOURCES = tests/gpu/direct.c tests/gpu/threads.c

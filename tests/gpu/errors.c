@@ -248,3 +248,18 @@ GPU_TEST(rig, watchdog_ends_a_wait_for_the_stalled_stream)
 	CHECK(t_stall_overran);
 	t_stall_overran = 0;
 }
+
+GPU_TEST(devices, asking_for_a_device_makes_no_context)
+{
+	struct cow_gpu_stream second;
+	CUdeviceptr memory;
+
+	if (cow_gpu_count() < 2)
+		cr_skip_test("there is only one GPU");
+	CHECK(cow_gpu_active(0) && !cow_gpu_active(1) && !cow_gpu_active(1) && !cow_gpu_active(-1));
+	t_gpu_stream(&second, 1);
+	OK(TRY_ON(1, cuMemAlloc, &memory, 4096));
+	CHECK(cow_gpu_active(1));
+	EQUAL(cow_gpu_device_of((char *)memory + 100), 1);
+	FAILS(cow_gpu_device_of(&memory), EFAULT, "not in memory that CUDA knows");
+}

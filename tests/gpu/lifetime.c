@@ -8,14 +8,6 @@
 
 static const unsigned kinds[] = { 0, COW_PINNED, COW_SHARED, COW_PINNED | COW_SHARED };
 
-static cow_pin *pin_of(const cow_buf *buf)
-{
-	cow_pin *pin;
-
-	OK(cow_pin_gpu(buf, 0, &pin));
-	return pin;
-}
-
 STALL_TEST(lifetime, releasing_straight_after_the_call_does_not_change_what_arrives)
 {
 	cow_buf *buf = t_buffer(region, SIZE, COW_PINNED, 1);
@@ -42,7 +34,7 @@ STALL_TEST(lifetime, writing_straight_after_the_call_does_not_change_what_arrive
 		cow_buf *buf = t_buffer(region, SIZE, kinds[i % 4], i),
 			*clone = cloned ? t_clone(buf) : NULL;
 		char *map = mapped ? t_map(buf) : NULL;
-		cow_pin *pin = pinned ? pin_of(buf) : NULL;
+		cow_pin *pin = pinned ? t_pin(buf) : NULL;
 		cow_transfer *transfer;
 		void *device;
 
@@ -135,7 +127,7 @@ STALL_TEST(lifetime, hold_keeps_a_buffer_for_a_copy_that_other_code_queued)
 	for (int every = 0; every < 2; every++) {
 		cow_buf *buf = t_buffer(region, SIZE, COW_PINNED, 1);
 		void *device = t_device_alloc(SIZE), *map = t_map(buf);
-		cow_pin *pin = pin_of(buf);
+		cow_pin *pin = t_pin(buf);
 		cow_transfer *transfer;
 
 		t_stall(&gpu);
@@ -158,7 +150,7 @@ GPU_TEST(lifetime, download_is_not_seen_by_other_holders)
 
 	for (unsigned i = 0; i < 8; i++) {
 		cow_buf *buf = t_buffer(region, SIZE, i & 1 ? COW_PINNED : 0, 1), *clone;
-		cow_pin *pin = i & 4 ? pin_of(buf) : NULL;
+		cow_pin *pin = i & 4 ? t_pin(buf) : NULL;
 		cow_transfer *transfer;
 
 		if (i & 2)
@@ -214,7 +206,7 @@ GPU_TEST(lifetime, lazy_mapped_clone_goes_through_the_window_and_gets_no_private
 
 	t_map(clone);
 	before = private_bytes();
-	pin = pin_of(clone);
+	pin = t_pin(clone);
 	OK(cow_gpu_upload(&gpu, &to, clone, 1, 0, &transfer));
 	t_finish(transfer, "flat DMA");
 	CHECK(private_bytes() < before + size / 4);
@@ -231,7 +223,7 @@ STALL_TEST(lifetime, clean_pages_go_by_dma_and_dirty_ones_through_staging)
 {
 	const size_t size = 8 * MIB;
 	cow_buf *buf = t_buffer(region, size, 0, 1), *clone = t_clone(buf);
-	cow_pin *pin = pin_of(buf);
+	cow_pin *pin = t_pin(buf);
 	char *map = t_map(clone), *wanted = malloc(size);
 	cow_transfer *transfer;
 	void *device;
@@ -307,7 +299,7 @@ STALL_TEST(lifetime, forked_child_inherits_no_transfer_and_never_calls_the_drive
 	cow_buf *buf = t_buffer(region, SIZE, COW_PINNED, 1),
 		*kept = t_buffer(region, SIZE, COW_PINNED, 2);
 	struct cow_gpu_array to = t_bytes(t_device_alloc(SIZE), COW_ON_DEVICE);
-	cow_pin *pin = pin_of(kept), *other;
+	cow_pin *pin = t_pin(kept), *other;
 	int *step = t_shared(sizeof(int));
 	cow_transfer *transfer;
 	pid_t child;

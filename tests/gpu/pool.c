@@ -16,13 +16,11 @@ static void upload_and_release(cow_buf *buf, uint64_t seed)
 	cow_release(buf);
 }
 
-/* As PyTorch would: one copy, from the buffer's own address. */
 static void copy_as_other_code_does(const cow_buf *buf, uint64_t seed)
 {
 	void *device = t_device_alloc(cow_size(buf));
 
-	CHECK(cow_is_pinned(cow_data(buf), cow_size(buf)));
-	DRIVER(cuMemcpyHtoDAsync, (CUdeviceptr)device, cow_data(buf), cow_size(buf), gpu.handle);
+	t_foreign_upload(device, buf);
 	t_arrived(device, cow_size(buf), seed);
 }
 

@@ -70,11 +70,11 @@ void t_warm(void)
 	struct cw_staging *slots[CW_SMALL_SLOTS + 2];
 	struct cw_visit visit;
 	cow_buf *buf;
-	cow_pin *pin;
 
 	OK(cow_alloc(region, 24 * MIB, COW_PINNED, &buf));
-	OK(cow_pin_gpu(buf, 0, &pin));
-	cow_pin_release(pin);
+	cow_pin_release(t_pin(buf));
+	t_map(buf);
+	cow_pin_release(t_pin(buf));
 	cow_release(buf);
 	OK(cw_visit_stream(&visit, &gpu));
 	for (size_t i = 0; i < CW_COUNT(slots); i++)
@@ -146,6 +146,20 @@ void *t_device_filled(size_t size, uint64_t seed)
 	t_device_write(device, bytes, size);
 	free(bytes);
 	return device;
+}
+
+cow_pin *t_pin(const cow_buf *buf)
+{
+	cow_pin *pin;
+
+	OK(cow_pin_gpu(buf, 0, &pin));
+	return pin;
+}
+
+void t_foreign_upload(void *device, const cow_buf *buf)
+{
+	CHECK(cow_is_pinned(cow_data(buf), cow_size(buf)));
+	DRIVER(cuMemcpyHtoDAsync, (CUdeviceptr)device, cow_data(buf), cow_size(buf), gpu.handle);
 }
 
 void t_finish(cow_transfer *transfer, const char *words)

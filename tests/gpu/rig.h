@@ -63,6 +63,9 @@ void *t_upload(cow_buf *buf, unsigned flags, cow_transfer **out);
 void *t_stalled_upload(cow_buf *buf, unsigned flags, cow_transfer **out);
 void t_arrived(void *device, size_t size, uint64_t seed);
 void *t_device_filled(size_t size, uint64_t seed);
+cow_pin *t_pin(const cow_buf *buf);
+/* Queue an upload as PyTorch would: one copy, from the buffer's own page-locked address. */
+void t_foreign_upload(void *device, const cow_buf *buf);
 /* Wait for it, check that its plan has @words, and release it. */
 void t_finish(cow_transfer *transfer, const char *words);
 /* Wait, without calling the GPU layer, until the region has this many buffers. */

@@ -2,6 +2,7 @@
 /* Threads transfer, pin and trim at once, more of them than there are staging slots. */
 #include <pthread.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "gpu/direct.h"
 #include "support/support.h"
@@ -25,13 +26,18 @@ static void *work(void *arg)
 		cow_transfer *transfer;
 		cow_pin *pin = NULL;
 
+		if (choice & 8 && choice & 1)
+			t_map(sent);
 		if (choice % 3 == 0)
 			OK(cow_pin_gpu(sent, 0, &pin));
 		OK(cow_gpu_upload(&stream, &device, sent, 1, 0, NULL));
 		cow_pin_release(pin);
 		cow_release(sent);
 		OK(cow_alloc(region, size, round && choice & 2 ? COW_PINNED : 0, &back));
+		if (choice & 16)
+			t_map(back);
 		OK(cow_gpu_download(&stream, back, &device, 1, &transfer));
+		OK(cow_gpu_hold(&(struct cow_gpu_stream){ 0, COW_GPU_ALL_STREAMS }, back, NULL));
 		if (choice % 7 == 0) {
 			OK(cow_region_trim(region));
 			cow_gpu_trim();
@@ -54,6 +60,8 @@ int main(void)
 		OK(pthread_create(&threads[i], NULL, work, (void *)(i + 1)));
 	for (int i = 0; i < THREADS; i++)
 		OK(pthread_join(threads[i], NULL));
+	for (int i = 0; i < 30000 && t_stat(region, COW_STAT_BUFFERS); i++)
+		usleep(1000);
 	OK(cow_region_trim(region));
 	t_region_done(region);
 	cow_gpu_trim();

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
 """With torch on a real GPU. As a script, this needs only NumPy, torch and the package."""
 
+import threading
 import time
 import unittest
 
@@ -36,12 +37,21 @@ class OnAGpu(unittest.TestCase):
         self.assertTrue(torch.equal(torch.cat(arrived).cpu(), data))
         self.assertEqual(cowshm.stats()["copied"], copied)
 
+    def test_a_blocking_copy_has_ended_on_return(self):
+        for source in (torch.ones(1 << 20), cowshm.share(torch.ones(1 << 20), pinned=True)):
+            torch.cuda._sleep(500_000_000)
+            cowshm.torch.to_device(source)
+            self.assertTrue(torch.cuda.current_stream().query())
+
     def test_a_drop_during_a_graph_capture_leaves_the_capture_whole(self):
         counter, graph = torch.zeros(1, device="cuda"), torch.cuda.CUDAGraph()
         batch = cowshm.empty(1 << 20, torch.float32, pinned=True)
         self.assertTrue(batch.is_pinned())
+        dropper = threading.Thread(target=[cowshm.empty(1 << 20, pinned=True)].clear)
         with torch.cuda.graph(graph):
             del batch
+            dropper.start()
+            dropper.join()
             counter += 1
         graph.replay()
         self.assertEqual(counter.item(), 1)

@@ -4,10 +4,14 @@
 torch cannot use that driver, so the tests make the driver calls that torch would.
 """
 
+import contextlib
 import ctypes
 import faulthandler
+import functools
+import signal
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest import mock
 
@@ -24,19 +28,41 @@ needs_standin = pytest.mark.skipif(
 
 
 class Driver:
-    """Device 0, with a stream that is not the default one."""
+    """A device, with a stream that is not the default one."""
 
-    def __init__(self):
+    def __init__(self, device=0):
         self.library = ctypes.CDLL(str(STANDIN))
         self.context, self.stream = ctypes.c_void_p(), ctypes.c_void_p()
-        self("cuInit", 0)
-        self("cuDevicePrimaryCtxRetain", ctypes.byref(self.context), 0)
-        self("cuCtxPushCurrent_v2", self.context)
+        assert not self.library.cuInit(0)
+        assert not self.library.cuDevicePrimaryCtxRetain(ctypes.byref(self.context), device)
         self("cuStreamCreate", ctypes.byref(self.stream), 1)
 
     def __call__(self, name, *args):
         wide = [ctypes.c_uint64(arg) if isinstance(arg, int) else arg for arg in args]
-        assert getattr(self.library, name)(*wide) == 0, name
+        assert not self.library.cuCtxPushCurrent_v2(self.context)
+        result = getattr(self.library, name)(*wide)
+        assert not self.library.cuCtxPopCurrent_v2(ctypes.byref(ctypes.c_void_p()))
+        assert result == 0, f"{name} gave {result}"
+
+    def has_context(self, device):
+        flags, active = ctypes.c_uint(), ctypes.c_int()
+        self("cuDevicePrimaryCtxGetState", device, ctypes.byref(flags), ctypes.byref(active))
+        return bool(active.value)
+
+    def upload(self, device, array, stream=None):
+        """As torch's non-blocking copy."""
+        stream = self.stream if stream is None else stream
+        self("cuMemcpyHtoDAsync_v2", device.address, array.ctypes.data, array.nbytes, stream)
+
+    def waits(self, step):
+        """Whether `step` waits for the stream, and lets another thread run meanwhile."""
+        resume, resumed = self.stall(), threading.Event()
+        timer = threading.Timer(0.1, lambda: (resumed.set(), resume()))
+        timer.start()
+        step()
+        waited = resumed.is_set()
+        timer.join()
+        return waited
 
     def array(self, shape, dtype):
         return DeviceArray(self, np.empty(shape, dtype))
@@ -128,10 +154,16 @@ def test_a_pinned_batch_dropped_during_its_transfer_is_not_reused():
     import torch
 
     driver = Driver()
-    data = torch.arange(12.0).repeat_interleave(100_000).view(12, -1)
-    labelled = torch.utils.data.TensorDataset(data, torch.arange(12))
+    faulthandler.dump_traceback_later(60, exit=True)
+    # Of varying size, so that they lie across what was page-locked for earlier ones.
+    data = [torch.full((100_000 + i * 370_001 % 900_000,), float(i)) for i in range(12)]
+    labelled = list(zip(data, torch.arange(12), strict=True))
     loader = cowshm.torch.DataLoader(labelled, 1, num_workers=1, pin_memory=True)
-    devices = [driver.array(100_000, "f4") for _ in data]
+    for batch, _ in loader:
+        cowshm.copyto(driver.array(batch.shape, "f4"), batch)
+    del batch, _
+    labelled.reverse()
+    devices = [driver.array(len(sample), "f4") for sample, _ in labelled]
     resume = driver.stall()
     for (batch, label), device in zip(loader, devices, strict=True):
         assert cowshm.is_pinned(batch) and cowshm.is_pinned(label)
@@ -139,11 +171,23 @@ def test_a_pinned_batch_dropped_during_its_transfer_is_not_reused():
             "cuMemcpyHtoDAsync_v2", device.address, batch.data_ptr(), batch.nbytes, driver.stream
         )
         del batch, label
-    assert cowshm.stats()["copied"] == 0 and cowshm.stats()["used"] >= data.nbytes
+    assert cowshm.stats()["copied"] == 0 and cowshm.stats()["used"] >= sum(x.nbytes for x in data)
     resume()
-    assert all((device.read() == i).all() for i, device in enumerate(devices))
+    assert all((device.read() == 11 - i).all() for i, device in enumerate(devices))
     while cowshm.stats()["used"]:
         time.sleep(0.01)
+
+
+@pytest.mark.parametrize("size", [100, 3 * MIB])
+def test_a_forked_child_that_writes_to_a_pinned_array_faults(size):
+    array = cowshm.zeros(size, "u1", pinned=True)
+
+    def child():
+        faulthandler.disable()
+        array[:] = 7
+
+    joined(started(child), status=-signal.SIGSEGV)
+    assert not array.any()
 
 
 @pytest.mark.parametrize("size", [4096, MIB])
@@ -181,25 +225,29 @@ def test_a_pinned_array_from_before_the_first_use_of_cuda_outlasts_its_transfer(
 
 @needs_standin
 @isolated
-def test_other_threads_run_while_a_pin_or_its_end_waits_for_the_device():
+def test_a_pin_of_shared_writes_that_waits_for_the_device_lets_threads_run_and_ctrl_c_in():
     driver = Driver()
     faulthandler.dump_traceback_later(60, exit=True)
-    # The upload leaves a registration behind, and the larger array then lies across its end.
-    kept = cowshm.pin(cowshm.empty(3 * MIB, "u1", pinned=True))
     shared = [cowshm.pin(cowshm.zeros(MIB, shared_writes=True))]
-    cowshm.copyto(driver.array(3 * MIB, "u1"), cowshm.empty(3 * MIB, "u1", pinned=True))
-    driver("cuStreamSynchronize", driver.stream)
-    while cowshm.stats()["used"] > kept.nbytes + shared[0].nbytes + MIB:
+
+    def make(size):
+        return cowshm.empty(size, "u1", pinned=True, shared_writes=True)
+
+    # The last lies across the end of what was page-locked for the first, where one is in use.
+    make(3 * MIB)
+    while cowshm.stats()["used"] > shared[0].nbytes + MIB:
         time.sleep(0.01)
-
-    def waits(step):
-        resume, resumed = driver.stall(), threading.Event()
-        threading.Timer(0.2, lambda: (resumed.set(), resume())).start()
-        step()
-        return resumed.is_set()
-
-    assert waits(lambda: cowshm.pin(cowshm.empty(5 * MIB, "u1", pinned=True)))
-    assert waits(shared.clear)
+    shared.append(make(MIB))
+    resume = driver.stall()
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.setitimer(signal.ITIMER_REAL, 0.1)
+    with pytest.raises(KeyboardInterrupt):
+        make(5 * MIB)
+    resume()
+    while cowshm.stats()["used"] > shared[0].nbytes + 2 * MIB:
+        time.sleep(0.01)
+    assert driver.waits(lambda: make(5 * MIB))
+    assert driver.waits(shared.clear)
 
 
 @needs_standin
@@ -233,9 +281,106 @@ def test_device_arrays_agree_on_the_default_stream_however_they_name_it():
         driver("cuCtxSynchronize")
         cowshm.copyto(a, b)
         assert cowshm.compare(a, b) and (a.read() == value).all()
-    b.__cuda_array_interface__["stream"] = 1
-    with pytest.raises(ValueError, match="different devices or streams"):
-        cowshm.copyto(a, b)
+
+
+@needs_standin
+@isolated
+def test_a_device_array_is_read_on_its_own_device_after_the_work_on_its_own_stream():
+    first, second, beside = Driver(0), Driver(1), Driver(1)
+    ones = cowshm.pin(cowshm.share(np.ones(100, "f4"), pinned=True))
+
+    def being_written(stream):
+        array = second.array(100, "f4")
+        array.__cuda_array_interface__["stream"] = stream
+        second.upload(array, ones, stream)
+        return array
+
+    for stream in (1, second.stream.value):
+        back = np.zeros(100, "f4")
+        cowshm.copyto(back, being_written(stream))
+        assert (back == 1).all()
+        for target in (first.array(100, "f4"), beside.array(100, "f4")):
+            cowshm.copyto(target, being_written(stream))
+            assert (target.read() == 1).all()
+        assert cowshm.compare(target, being_written(stream))
+    empty = second.array(1, "f4")
+    empty.__cuda_array_interface__ |= {"shape": (0,), "data": (0, False), "stream": None}
+    cowshm.copyto(empty, np.zeros(0, "f4"))
+
+
+@needs_standin
+@isolated
+def test_a_copy_to_a_device_has_ended_on_return_unless_it_is_non_blocking():
+    driver = Driver()
+    pinned = cowshm.pin(cowshm.share(np.ones(MIB, "u1"), pinned=True))
+    cowshm.publish("x", pinned)
+    device = driver.array(MIB, "u1")
+    for source in (np.ones(MIB, "u1"), pinned, cowshm.lookup("x"), driver.array(MIB, "u1")):
+        assert driver.waits(functools.partial(cowshm.copyto, device, source))
+        # What to_device() calls.
+        views = [cowshm._copy.view_of(x, "it") for x in (device, source)]
+        resume = driver.stall()
+        cowshm._gpu.copy(*views, non_blocking=True)
+        resume()
+
+
+@needs_standin
+@isolated
+def test_a_background_thread_makes_no_context_and_spoils_no_capture():
+    import torch
+
+    driver, main = Driver(1), threading.current_thread()
+    capturer = Driver(1)
+
+    def current_device():
+        return int(threading.current_thread() is main)
+
+    def is_current_stream_capturing():
+        Driver(current_device())  # as the runtime makes a context
+        return False
+
+    class Graph:
+        def capture_begin(self, fail=False):
+            if fail:
+                raise RuntimeError("no capture began")
+            capturer("cuStreamBeginCapture_v2", capturer.stream, 0)
+
+        def capture_end(self):
+            capturer("cuStreamEndCapture", capturer.stream, ctypes.byref(ctypes.c_void_p()))
+
+    @contextlib.contextmanager
+    def capture(graph):
+        graph.capture_begin()
+        yield
+        graph.capture_end()
+
+    @contextlib.contextmanager
+    def capture_of_other_code():
+        with cowshm.capturing():
+            capturer("cuStreamBeginCapture_v2", capturer.stream, 0)
+            yield
+            capturer("cuStreamEndCapture", capturer.stream, ctypes.byref(ctypes.c_void_p()))
+
+    assert {"capture_begin", "capture_end"} <= vars(torch.cuda.CUDAGraph).keys()
+    torch.cuda.CUDAGraph, torch.cuda.is_initialized = Graph, lambda: True
+    torch.cuda.current_device = current_device
+    torch.cuda.is_current_stream_capturing = is_current_stream_capturing
+    with ThreadPoolExecutor(1) as background:
+        for block in (contextlib.nullcontext(), capture(Graph()), capture_of_other_code()):
+            arrays = [background.submit(cowshm.share, np.ones(MIB, "u1"), pinned=True).result()]
+            background.submit(int).result()  # the pool forgets the result
+            assert cowshm.is_pinned(arrays[0]) and not driver.has_context(0)
+            with pytest.raises(RuntimeError):
+                Graph().capture_begin(fail=True)
+            device, resume = driver.array(MIB, "u1"), driver.stall()
+            driver.upload(device, arrays[0])
+            with block:
+                background.submit(arrays.clear).result()
+                cowshm.zeros(MIB, "u1", pinned=True)
+            resume()
+            assert (device.read() == 1).all() and not driver.has_context(0)
+            while cowshm.stats()["used"]:
+                time.sleep(0.01)
 
 
 @needs_standin
@@ -247,7 +392,7 @@ def test_a_dropped_array_that_cannot_be_held_is_kept_until_a_later_drop():
     driver("cuMemcpyHtoDAsync_v2", device.address, first.ctypes.data, MIB, driver.stream)
 
     def refuse(device, buffer):
-        raise OSError("another thread is capturing")
+        raise MemoryError
 
     # Not a Mock, whose record of the call would keep the buffer.
     with mock.patch.object(cowshm._core, "gpu_hold", refuse):

@@ -23,7 +23,7 @@ if sys.argv[:1] == ["-m"] and sys.orig_argv[-len(sys.argv) :][:1] in (["cowshm"]
 from ._copy import Comparison, Mismatch, compare, copyto, set_threads
 from ._core import VERSION as __version__
 from ._core import RegionFullError
-from ._gpu import is_pinned, pin
+from ._gpu import capturing, is_pinned, pin
 from ._imports import after_import
 from ._list import SharedList
 from ._load import load
@@ -63,6 +63,7 @@ __all__ = [
     "Subscription",
     "Topic",
     "__version__",
+    "capturing",
     "clone",
     "compare",
     "copyto",

@@ -73,7 +73,8 @@ def copyto(dst: Any, src: Any) -> None:
     """Write the elements of `src` over those of `dst`, broadcasting and converting as NumPy does.
 
     Each is an array or a tensor, with any strides, and they may overlap. Either may be on a
-    CUDA device, where only uint8 and floats are converted. Autograd does not record the copy.
+    CUDA device, where only uint8 and floats are converted. The call returns when the copy has
+    ended. Autograd does not record it.
     """
     tensor = is_tensor(dst)
     if not (tensor or isinstance(dst, np.ndarray) or _gpu.on_device(dst)):

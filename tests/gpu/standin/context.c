@@ -8,7 +8,11 @@
 
 #include "gpu/standin/internal.h"
 
-struct standin cow_standin = { .max_pitch = INT32_MAX };
+struct standin cow_standin = {
+	.max_pitch = INT32_MAX,
+	.registration_limit = INT64_C(512) << 30,
+	.outlive = outlive,
+};
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static bool initialized, forked;
@@ -50,6 +54,8 @@ CUresult enter(const char *call, unsigned needs)
 		return CUDA_ERROR_NOT_INITIALIZED;
 	if (needs & CONTEXT && !current())
 		return CUDA_ERROR_INVALID_CONTEXT;
+	if (needs & UNSAFE && refuse_unsafe_call(me.mode))
+		return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
 	if (needs & FALLIBLE && cow_standin.fail_in && !--cow_standin.fail_in)
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	return needs & LIVING ? __atomic_load_n(&cow_standin.fault, __ATOMIC_RELAXED) : 0;
@@ -107,6 +113,9 @@ CUresult cuGetErrorName(CUresult error, const char **name)
 		NAME(INVALID_CONTEXT);
 		NAME(INVALID_HANDLE);
 		NAME(ILLEGAL_ADDRESS);
+		NAME(STREAM_CAPTURE_UNSUPPORTED);
+		NAME(STREAM_CAPTURE_INVALIDATED);
+		NAME(STREAM_CAPTURE_IMPLICIT);
 		NAME(HOST_MEMORY_ALREADY_REGISTERED);
 	default:
 		*name = NULL;

@@ -5,6 +5,7 @@
 #pragma GCC visibility push(default)
 #include <cuda.h>
 #pragma GCC visibility pop
+#include <pthread.h>
 #include <stdbool.h>
 
 #include "gpu/kernels.h"
@@ -36,7 +37,10 @@ struct CUstream_st {
 	CUcontext context;
 	struct work *first, *last;
 	uint64_t queued, done;
-	bool capturing, destroyed;
+	bool blocking, destroyed;
+	CUstreamCaptureStatus capture;
+	CUstreamCaptureMode capture_mode;
+	pthread_t capturer;
 };
 
 struct CUctx_st {
@@ -50,6 +54,7 @@ enum needs {
 	CONTEXT = 1 << 0,
 	LIVING = 1 << 1,   /* fails once the context has a fault */
 	FALLIBLE = 1 << 2, /* counts for standin.fail_in */
+	UNSAFE = 1 << 3,   /* not allowed beside a capture, unless the modes say so */
 	WORK = CONTEXT | LIVING | FALLIBLE,
 };
 
@@ -76,6 +81,16 @@ CUresult enqueue(CUstream stream, struct work work);
 CUresult finish(CUstream stream);
 bool queued_work_needs(const void *host);
 bool any_stream_stalled(void);
+CUstream first_stream(void);
+
+/* capture.c: both give an error, and spoil the captures that are in the way, if there are any. */
+
+CUresult refuse_unsafe_call(CUstreamCaptureMode mode);
+CUresult refuse_call_on_context(CUcontext context);
+
+/* remnant.c */
+
+void outlive(int *step);
 
 /* memory.c: where the bytes at a device address are. */
 void *reach(uint64_t address, size_t size);

@@ -23,6 +23,7 @@ struct block {
 	uint64_t address, size;
 	char *bytes;	   /* of device memory; NULL until a stream has allocated it */
 	CUcontext context; /* NULL if it is portable */
+	int device;
 };
 
 struct CUmemPoolHandle_st {
@@ -53,6 +54,7 @@ static struct block *add(enum kind kind, uint64_t address, uint64_t size)
 	struct block *block = malloc(sizeof(*block));
 
 	*block = (struct block){ blocks, kind, address ?: next_address, size, NULL, current() };
+	block->device = (int)(current() - context_of(0));
 	cow_standin.taken_behind_stall += kind != POOLED && any_stream_stalled();
 	next_address += address ? 0 : roundup(size + 4096, 512);
 	return blocks = block;
@@ -118,6 +120,10 @@ CUresult cuPointerGetAttribute(void *data, CUpointer_attribute attribute, CUdevi
 		*(CUdeviceptr *)data = address;
 		return CUDA_SUCCESS;
 	}
+	if (block && attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL) {
+		*(int *)data = block->device;
+		return CUDA_SUCCESS;
+	}
 	if (!block || attribute != CU_POINTER_ATTRIBUTE_MEMORY_TYPE)
 		return CUDA_ERROR_INVALID_VALUE;
 	*(unsigned *)data = block->kind > POOLED ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
@@ -126,7 +132,7 @@ CUresult cuPointerGetAttribute(void *data, CUpointer_attribute attribute, CUdevi
 
 CUresult cuMemAlloc(CUdeviceptr *address, size_t size)
 {
-	ENTER(WORK);
+	ENTER(WORK | UNSAFE);
 	if (!size)
 		return CUDA_ERROR_INVALID_VALUE;
 	add(DEVICE, 0, size)->bytes = littered(size);
@@ -224,7 +230,7 @@ CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream)
 
 CUresult cuMemHostAlloc(void **memory, size_t size, unsigned flags)
 {
-	ENTER(WORK);
+	ENTER(WORK | UNSAFE);
 	*memory = littered(size);
 	add(HOST_ALLOCATED, (uintptr_t)*memory, size)->bytes = *memory;
 	blocks->context = flags & CU_MEMHOSTALLOC_PORTABLE ? NULL : current();
@@ -237,7 +243,7 @@ CUresult cuMemFreeHost(void *memory)
 {
 	struct block *block;
 
-	ENTER(CONTEXT);
+	ENTER(CONTEXT | UNSAFE);
 	block = find(HOST_ALLOCATED, (uintptr_t)memory);
 	if (!block)
 		return CUDA_ERROR_INVALID_VALUE;
@@ -252,8 +258,9 @@ CUresult cuMemFreeHost(void *memory)
  */
 CUresult cuMemHostRegister(void *memory, size_t size, unsigned flags)
 {
-	ENTER(WORK);
-	if (cow_standin.fail_register && !--cow_standin.fail_register)
+	ENTER(WORK | UNSAFE);
+	if ((cow_standin.fail_register && !--cow_standin.fail_register) ||
+	    size >= (size_t)cow_standin.registration_limit)
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	if (overlapping((uintptr_t)memory, size))
 		return CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
@@ -272,7 +279,7 @@ CUresult cuMemHostUnregister(void *memory)
 {
 	struct block *block;
 
-	ENTER(CONTEXT);
+	ENTER(CONTEXT | UNSAFE);
 	block = find(HOST_REGISTERED, (uintptr_t)memory);
 	if (!block)
 		return CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED;

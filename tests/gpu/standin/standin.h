@@ -26,9 +26,16 @@ struct standin {
 	/* For tests to set. */
 	int init_result;
 	int max_pitch;
+	int64_t registration_limit; /* R580 drivers are reported to refuse this size and more */
 	int fail_in; /* this call from now fails, of those that take a resource or queue work */
 	int fail_register; /* the same, of registrations only */
 	int fault;	   /* the error that has ended every context */
+	/*
+	 * Let the queued downloads outlive this process, as a context does while it is torn down,
+	 * or while a forked child has the driver's descriptors. They land once *@step is 1, in the
+	 * pages that were registered, wherever those are by then. *@step is 2 afterwards.
+	 */
+	void (*outlive)(int *step);
 };
 
 #endif

@@ -25,6 +25,11 @@ void stream_add(CUstream stream, CUcontext context)
 	streams = stream;
 }
 
+CUstream first_stream(void)
+{
+	return streams;
+}
+
 static CUresult resolve(CUstream *stream)
 {
 	if (!*stream || *stream == CU_STREAM_LEGACY)
@@ -41,8 +46,10 @@ CUresult enqueue(CUstream stream, struct work work)
 
 	if (result)
 		return result;
-	if (stream->capturing)
+	if (stream->capture)
 		undefined("work is queued on a stream that is being captured");
+	if (stream->blocking)
+		undefined("work on a blocking stream is not modelled");
 	queued = malloc(sizeof(*queued));
 	*queued = work;
 	*(stream->first ? &stream->last->next : &stream->first) = queued;
@@ -92,10 +99,9 @@ bool queued_work_needs(const void *host)
 CUresult cuStreamCreate(CUstream *stream, unsigned flags)
 {
 	ENTER(WORK);
-	if (flags != CU_STREAM_NON_BLOCKING)
-		undefined("only non-blocking streams are modelled");
 	*stream = malloc(sizeof(**stream));
 	stream_add(*stream, current());
+	(*stream)->blocking = !(flags & CU_STREAM_NON_BLOCKING);
 	return CUDA_SUCCESS;
 }
 
@@ -109,41 +115,18 @@ CUresult cuStreamDestroy(CUstream stream)
 
 CUresult cuStreamSynchronize(CUstream stream)
 {
-	ENTER(CONTEXT | LIVING);
+	ENTER(CONTEXT | LIVING | UNSAFE);
 	return finish(stream);
 }
 
 CUresult cuCtxSynchronize(void)
 {
 	ENTER(CONTEXT | LIVING);
+	if (refuse_call_on_context(current()))
+		return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
 	for (CUstream stream = streams; stream; stream = stream->next)
 		if (stream->context == current())
 			advance(stream, stream->queued, true);
-	return CUDA_SUCCESS;
-}
-
-CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode)
-{
-	ENTER(CONTEXT);
-	(void)mode;
-	stream->capturing = true;
-	return CUDA_SUCCESS;
-}
-
-CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph)
-{
-	ENTER(CONTEXT);
-	*graph = NULL;
-	stream->capturing = false;
-	return CUDA_SUCCESS;
-}
-
-CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status)
-{
-	ENTER(CONTEXT);
-	*status = stream && stream != CU_STREAM_LEGACY && stream->capturing ?
-			  CU_STREAM_CAPTURE_STATUS_ACTIVE :
-			  CU_STREAM_CAPTURE_STATUS_NONE;
 	return CUDA_SUCCESS;
 }
 
@@ -217,14 +200,14 @@ __attribute__((visibility("default"))) CUresult cuCtxRecordEvent(CUcontext conte
 CUresult cuCtxRecordEvent(CUcontext context, CUevent event)
 {
 	ENTER(WORK);
-	return mark(event, context, NULL);
+	return refuse_call_on_context(context) ?: mark(event, context, NULL);
 }
 
 CUresult cuEventQuery(CUevent event)
 {
 	bool asked, ready = true;
 
-	ENTER(LIVING);
+	ENTER(LIVING | UNSAFE);
 	asked = event->asked;
 	event->asked = true;
 	for (int i = 0; i < event->count; i++)
@@ -235,7 +218,7 @@ CUresult cuEventQuery(CUevent event)
 
 CUresult cuEventSynchronize(CUevent event)
 {
-	ENTER(LIVING);
+	ENTER(LIVING | UNSAFE);
 	for (int i = 0; i < event->count; i++)
 		advance(event->marks[i].stream, event->marks[i].position, true);
 	return CUDA_SUCCESS;

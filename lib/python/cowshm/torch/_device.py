@@ -28,8 +28,8 @@ def to_device(
     """Contiguous copies on `device`, by default the current GPU, of the arrays and tensors in `x`.
 
     Any strides, the conversion to `dtype` and the multiplication by `scale` take one pass, on the
-    current stream. With `non_blocking`, a pinned source may be dropped at once, but not written
-    until the copy ends. Autograd does not record the copy.
+    current stream, and the call waits for it. With `non_blocking` it does not, and a pinned source
+    may be dropped at once, but not written until the copy ends. Autograd does not record the copy.
     """
     where = torch.device("cuda" if device is None else device)
 

@@ -30,7 +30,7 @@ static uint32_t inode_of(int fd)
 {
 	struct stat status;
 
-	return fstat(fd, &status) || !S_ISSOCK(status.st_mode) ? 0 : status.st_ino;
+	return syscall(SYS_fstat, fd, &status) || !S_ISSOCK(status.st_mode) ? 0 : status.st_ino;
 }
 
 int cw_os_socket_open(struct cw_socket *socket)

@@ -26,6 +26,7 @@ static struct sockaddr_un spell(uint64_t address)
 	return name;
 }
 
+/* Not fstat(), for which glibc has the kernel look up an empty path. */
 static uint32_t inode_of(int fd)
 {
 	struct stat status;

@@ -135,6 +135,12 @@ def test_cowshm_run_sends_an_unchanged_scripts_arrays_with_no_copy(venv, method)
     assert train(venv, method) == "Buffer True\n"
 
 
+def test_the_wheel_has_the_preload_that_merges(venv, region):
+    run = "cowshm", "run", "--merge", "--region", region.name
+    maps = inside(venv, *run, shutil.which("cat"), "/proc/self/maps")
+    assert str(package(venv) / "libcowshm-merge.so") in maps
+
+
 def test_cowshm_run_works_from_a_folder_with_a_space(wheel, tmp_path):
     assert train(install(wheel, tmp_path / "my project")) == "Buffer True\n"
 

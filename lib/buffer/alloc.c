@@ -91,10 +91,9 @@ static bool worth_keeping(struct cw_region *r, const struct cw_context *context)
 	       !(cw_load(&r->header->freed.word) & 1);
 }
 
-bool cw_spare_keep(struct cw_shard *shard, uint32_t hold)
+bool cw_spare_keep(struct cw_shard *shard, uint32_t hold, const struct cw_context *context)
 {
 	struct cw_region *r = &shard->region->core;
-	const struct cw_context *context = cw_held(r, hold);
 	struct cw_spares *spares;
 
 	if (!worth_keeping(r, context))
@@ -127,7 +126,7 @@ static bool keep_making_room(void *arg, uint32_t hold)
 		memcpy(surplus, spares->holds, count * sizeof(*surplus));
 		memmove(spares->holds, spares->holds + count, spares->count * sizeof(*surplus));
 	}
-	kept = cw_spare_keep(shard, hold);
+	kept = cw_spare_keep(shard, hold, context);
 	cw_spin_unlock(&shard->lock);
 	cw_spares_drop(r, surplus, count);
 	return kept;

@@ -332,7 +332,7 @@ cow_buf *cw_handle_for(struct cw_shard *shard, uint32_t hold);
 /* This member's only hold on a new CW_BUFFER. */
 int cw_hold_allocate(cow_region *region, size_t size, unsigned flags, uint32_t *hold);
 /* With the shard locked: keep a hold on a CW_BUFFER as a spare. False if it has to be dropped. */
-bool cw_spare_keep(struct cw_shard *shard, uint32_t hold);
+bool cw_spare_keep(struct cw_shard *shard, uint32_t hold, const struct cw_context *context);
 /* Drop a hold, and keep what that frees as spares, making room among them. */
 void cw_spare_or_drop(struct cw_shard *shard, uint32_t hold);
 

@@ -3,6 +3,7 @@
 #ifndef CW_OS_WAIT_H
 #define CW_OS_WAIT_H
 
+#include <sys/single_threaded.h>
 #include <time.h>
 
 #include "os/util.h"
@@ -48,6 +49,12 @@ static inline void cw_spin_lock(uint32_t *lock)
 {
 	unsigned turns = 0;
 
+	/* The exchange is most of the cost of a small allocation. No holder starts a thread. */
+	if (__libc_single_threaded) {
+		cw_store(lock, 1);
+		__atomic_signal_fence(__ATOMIC_SEQ_CST);
+		return;
+	}
 	/* Pairs with the release in cw_spin_unlock(). */
 	while (cw_unlikely(__atomic_exchange_n(lock, 1, __ATOMIC_ACQUIRE)))
 		while (cw_load(lock))

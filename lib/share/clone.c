@@ -145,7 +145,8 @@ static bool let_go_quickly(struct cw_shard *shard, cow_buf *buf)
 	if (let_go_unless_last(&proxy->refs))
 		return true;
 	if (proxy->listed || proxy->guarded || cw_home(proxy) != shard || proxy->sort != CW_PLAIN ||
-	    !proxy->hold || !cw_spare_keep(shard, proxy->hold))
+	    !proxy->hold ||
+	    !cw_spare_keep(shard, proxy->hold, &shard->region->core.contexts[proxy->context]))
 		return false;
 	cw_slot_put(shard, proxy);
 	return true;

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /* Allocating, cloning, sending and opening buffers, beside what people use today. */
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
@@ -46,8 +47,13 @@ enum allocator {
 	COWSHM,
 	GLIBC,
 	BOOST,
+	MIMALLOC,
 	ALLOCATORS
 };
+
+/* Opened, not linked, or it would replace glibc's malloc. */
+static void *(*mi_malloc)(size_t size);
+static void (*mi_free)(void *block);
 
 static void replace(cow_region *region, enum allocator allocator, void **block, size_t size)
 {
@@ -57,6 +63,9 @@ static void replace(cow_region *region, enum allocator allocator, void **block, 
 	} else if (allocator == GLIBC) {
 		free(*block);
 		*block = malloc(size);
+	} else if (allocator == MIMALLOC) {
+		mi_free(*block);
+		*block = mi_malloc(size);
 	} else {
 		boost_free(*block);
 		*block = boost_allocate(size);
@@ -87,10 +96,13 @@ static void churn(cow_region *region, bool by_powers)
 	}
 	for (int allocator = 0; allocator < ALLOCATORS; allocator++)
 		median[allocator] = bench_median(ns[allocator], SAMPLES);
-	printf("  sizes even over %s: cowshm %.1f ns, glibc %.1f, Boost.Interprocess %.1f\n",
-	       by_powers ? "powers of two" : "bytes", median[COWSHM], median[GLIBC], median[BOOST]);
+	printf("  sizes even over %s: cowshm %.1f ns, glibc %.1f, Boost.Interprocess %.1f, "
+	       "mimalloc %.1f\n",
+	       by_powers ? "powers of two" : "bytes", median[COWSHM], median[GLIBC], median[BOOST],
+	       median[MIMALLOC]);
 	bench_at_least("times as fast as Boost.Interprocess", median[BOOST] / median[COWSHM], 5);
 	bench_at_least("times as fast as glibc", median[GLIBC] / median[COWSHM], 1);
+	bench_at_least("times as fast as mimalloc", median[MIMALLOC] / median[COWSHM], 1);
 	for (int i = 0; i < LIVE; i++) {
 		cow_release(blocks[COWSHM][i]);
 		blocks[COWSHM][i] = NULL;
@@ -99,6 +111,11 @@ static void churn(cow_region *region, bool by_powers)
 
 static void allocate_row(cow_region *region)
 {
+	void *mimalloc = dlopen("libmimalloc.so.2", RTLD_NOW);
+
+	BENCH_NEED(mimalloc);
+	mi_malloc = (__typeof__(mi_malloc))dlsym(mimalloc, "mi_malloc");
+	mi_free = (__typeof__(mi_free))dlsym(mimalloc, "mi_free");
 	churn(region, false);
 	churn(region, true);
 }

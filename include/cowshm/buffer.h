@@ -136,8 +136,8 @@ COW_API int cow_mutable_data(cow_buf *buf, void **out);
  *
  * It is always safe to write, however often the buffer is shared meanwhile: pages are copied as
  * they are written, and are then backed like malloc's. From here on cow_data() and
- * cow_mutable_data() give this pointer too. O_DIRECT reads into it, and process-shared futexes in
- * it, must not span a share or a fork.
+ * cow_mutable_data() give this pointer too. O_DIRECT reads into it, another process's
+ * process_vm_writev() to it, and process-shared futexes in it, must not span a share or a fork.
  *
  * A COW_PINNED buffer that has no other holder is mapped at its page-locked address. Sharing it
  * then copies it, unless it is given away, and a forked child does not inherit it: there the
@@ -146,9 +146,22 @@ COW_API int cow_mutable_data(cow_buf *buf, void **out);
 COW_API int cow_map(cow_buf *buf, void **out);
 
 /**
+ * cow_copy_ahead() - cow_map(), and copy now the pages of a range that is about to be written.
+ *
+ * That spares the writer their page faults. All of a buffer costs one copy into warm memory, after
+ * which it is no longer lazy, and its next snapshot is free. A part, or all in a full region, costs
+ * under half of what the faults would. Addresses and bytes stay as they are, and others may read
+ * meanwhile; but nobody may write to the pages of the range.
+ *
+ * Return: 0, -ERANGE, or -ENOMEM.
+ */
+COW_API int cow_copy_ahead(cow_buf *buf, size_t offset, size_t size);
+
+/**
  * cow_compact() - Drop private pages of a mapped buffer that a shared version has too.
  *
- * Nobody may write to @buf meanwhile; reading is fine. It does nothing to other buffers.
+ * Nobody may write to @buf meanwhile; reading is fine. It does nothing to other buffers. In a
+ * process with one thread and no open device or io_uring, sharing @buf does this by itself.
  */
 COW_API int cow_compact(cow_buf *buf);
 

@@ -183,6 +183,20 @@ static bool take_pool(void)
 	return true;
 }
 
+/* With the pool taken no helper starts, and one that ends is uncounted before it has gone. */
+bool cw_pool_caller_is_alone(void)
+{
+	unsigned threads;
+	bool alone;
+
+	if (!take_pool())
+		return false;
+	threads = cw_os_threads();
+	alone = threads == 1U + cw_acquire(&pool.helpers);
+	cw_release(&pool.user, 0);
+	return alone;
+}
+
 static void await_helpers(void)
 {
 	uint32_t inside = cw_sub(&pool.attendance, JOB_OPEN);

@@ -3,6 +3,7 @@
 #ifndef CW_COPY_POOL_H
 #define CW_COPY_POOL_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 /* Do the items from @first up to @end. @thread is a number from 0 that no other has. */
@@ -13,5 +14,8 @@ int cw_pool_threads(int64_t bytes);
 
 /* Do @count items, on this thread and on up to @threads - 1 others if the pool is free. */
 void cw_pool_run(cw_task *task, void *arg, int64_t count, int threads);
+
+/* Whether the caller is the only thread of the process, but for the pool's idle ones. */
+bool cw_pool_caller_is_alone(void);
 
 #endif

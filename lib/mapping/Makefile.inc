@@ -2,6 +2,7 @@
 core_sources += \
 	lib/mapping/access.c \
 	lib/mapping/address.c \
+	lib/mapping/ahead.c \
 	lib/mapping/cede.c \
 	lib/mapping/compact.c \
 	lib/mapping/history.c \

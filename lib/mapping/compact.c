@@ -4,14 +4,18 @@
  *
  * While others may be writing, only the shared side can go: whole blocks that private pages hide,
  * and that no snapshot needs, are punched. When the caller promises that nobody writes, private
- * pages that equal the base are dropped instead, so that the base shows through again.
+ * pages that equal the base are dropped instead, so that the base shows through again. A snapshot
+ * does that unasked if it can see that nobody writes: see cw_mapping_compact_if_alone().
  */
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "copy/copy.h"
+#include "copy/pool.h"
 #include "mapping/mapping.h"
 #include "os/bitmap.h"
+#include "os/devices.h"
 #include "os/memory.h"
 #include "os/pagemap.h"
 
@@ -99,8 +103,7 @@ static void clear_by_base(const struct cw_mapping *mapping, uint64_t *pages, boo
 			cw_bits_fill(pages, page, page + 1, false);
 }
 
-/* A page in a run that is yet to be written back stays private even if equal: the base will change.
- */
+/* A page that is yet to be written back stays private even if equal: the base will change. */
 static int drop_equal(const struct cw_mapping *mapping, uint64_t *private)
 {
 	int err = 0;
@@ -134,13 +137,8 @@ static int rebase(cow_buf *buf, uint64_t *private)
 		cw_os_unmap(fresh, mapping->pages * CW_PAGE);
 		return err;
 	}
-	cw_mappings_add(-(int)mapping->overlays);
-	mapping->overlays = 0;
-	mapping->punched = false;
 	cw_merged_release(mapping);
-	cw_proxy_put(buf->proxy);
-	buf->proxy = cw_proxy_get(base);
-	buf->offset %= CW_PAGE;
+	cw_proxy_put(cw_mapping_moved(buf, base, 0));
 	return 0;
 }
 
@@ -170,6 +168,25 @@ static int shed(cow_buf *buf, bool nobody_writes)
 		cw_mapping_punch_hidden(buf, private);
 	free(private);
 	return err;
+}
+
+/*
+ * Linux cannot drop a page only if it is unchanged, so a write between the comparison and the drop
+ * would be lost. There is none if the caller is the only thread, is not running on these pages, has
+ * its signals blocked, and no device or io_uring is at work.
+ */
+void cw_mapping_compact_if_alone(cow_buf *buf)
+{
+	sigset_t all, before;
+
+	if ((uintptr_t)__builtin_frame_address(0) - (uintptr_t)buf->mapping->start <
+	    buf->mapping->pages * CW_PAGE)
+		return;
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &before);
+	if (cw_pool_caller_is_alone() && !cw_os_has_pins(CW_DOUBT_RINGS))
+		shed(buf, true);
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
 static int shed_if_private(cow_buf *buf, bool nobody_writes, const char *operation)

@@ -4,7 +4,8 @@
  *
  * The window will not do for that, since a clone must stop seeing the writes, and the window's
  * pages cannot be made private to one handle. So the handle gets a mapping of its own, which one
- * mmap() can later switch from shared to private under the writer's feet. It never goes back.
+ * mmap() can later switch from shared to private under the writer's feet. It goes back only while
+ * nobody writes, onto a copy (ahead.c).
  *
  * Where that cannot be had or would not pay, the pointer is to memory that no snapshot can share,
  * and sharing copies it: small buffers go to the heap, and pinned or wrapped memory stays in place.
@@ -47,6 +48,22 @@ int cw_mapping_privatize_quickly(cow_buf *buf)
 		mapping->aside = cw_os_set_aside(mapping->start, mapping->pages * CW_PAGE);
 	}
 	return cw_mapping_privatize(buf);
+}
+
+struct cw_proxy *cw_mapping_moved(cow_buf *buf, struct cw_proxy *proxy, size_t page)
+{
+	struct cw_mapping *mapping = buf->mapping;
+	struct cw_proxy *old = buf->proxy;
+
+	if (mapping->aside)
+		cw_os_unmap(mapping->aside, mapping->pages * CW_PAGE);
+	mapping->aside = NULL;
+	cw_mappings_add(-(int)mapping->overlays);
+	mapping->overlays = 0;
+	mapping->punched = false;
+	buf->proxy = cw_proxy_get(proxy);
+	buf->offset = page * CW_PAGE + (mapping->data - mapping->start);
+	return old;
 }
 
 static int map_in_heap(const cow_buf *buf, struct cw_mapping *mapping)

@@ -96,6 +96,8 @@ extern void (*cw_pin_follow)(const cow_buf *buf);
 int cw_mapping_privatize(cow_buf *buf);
 /* The same, putting off the work on small pages until the mapping ends. */
 int cw_mapping_privatize_quickly(cow_buf *buf);
+/* With it locked, once it maps @proxy from @page on. Gives the old proxy, for the caller to put. */
+struct cw_proxy *cw_mapping_moved(cow_buf *buf, struct cw_proxy *proxy, size_t page);
 void cw_mapping_destroy(struct cw_mapping *mapping);
 
 /* access.c */
@@ -133,6 +135,8 @@ void cw_history_destroy(struct cw_history *history);
 
 /* With the mapping locked: punch the blocks beneath it that @private pages hide. */
 void cw_mapping_punch_hidden(cow_buf *buf, const uint64_t *private);
+/* With it locked, private and not ceded: cow_compact(), if nothing else can be writing. */
+void cw_mapping_compact_if_alone(cow_buf *buf);
 
 /* cede.c */
 

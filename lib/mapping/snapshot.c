@@ -27,6 +27,9 @@
 #define SLICE_FRACTION 256
 /* Private pages that are compared to guess how many have changed. */
 #define SAMPLES 64
+/* Private pages that were compared in vain are worth dropping from this part of all, and 1 MiB. */
+#define IDLE_FRACTION 64
+#define IDLE_MIN 256
 
 /* Pages are numbered from the first of those to be shared. */
 struct job {
@@ -37,6 +40,7 @@ struct job {
 	struct cw_proxy *last; /* the latest version, or else the base */
 	size_t last_page;
 	uint64_t *changed;
+	size_t idle; /* private pages that have not changed */
 	/* The new version: pages kept from each old chunk, its new place, and the runs so far. */
 	uint32_t kept[CW_CHUNKS_MAX], place[CW_CHUNKS_MAX + 1];
 	uint32_t run_count, fresh_pages;
@@ -105,8 +109,11 @@ static void compare_words(void *arg, int thread, int64_t first, int64_t end)
 
 static void keep_changed_only(struct job *job)
 {
+	size_t private = cw_bits_count(job->changed, job->pages);
+
 	cw_pool_run(compare_words, job, cw_div_up(job->pages, 64),
-		    cw_pool_threads(cw_bits_count(job->changed, job->pages) * CW_PAGE));
+		    cw_pool_threads(private * CW_PAGE));
+	job->idle = private - cw_bits_count(job->changed, job->pages);
 }
 
 static void emit(struct job *job, size_t from, size_t to, uint32_t chunk, size_t chunk_page)
@@ -351,6 +358,8 @@ static int snapshot_private(cow_buf *buf, size_t offset, size_t size, struct cw_
 		return -ENOMEM;
 	err = share_pages(&job, out);
 	free(job.changed);
+	if (!err && job.idle >= MAX(mapping->pages / IDLE_FRACTION, IDLE_MIN) && !mapping->ceded)
+		cw_mapping_compact_if_alone(buf);
 	out->offset += start - job.first * CW_PAGE;
 	out->size = size;
 	return err;

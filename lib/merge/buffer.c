@@ -33,7 +33,7 @@ static int merge_whole(cow_buf *buf)
 {
 	struct cw_mapping *mapping = buf->mapping;
 	struct cw_match match = { buf, mapping->pages, 0, mapping->pages, mapping->start };
-	struct cw_proxy *old = buf->proxy;
+	struct cw_proxy *old;
 	int err;
 
 	if ((mapping->state != CW_MAPPED_SHARED && mapping->state != CW_MAPPED_PRIVATE) ||
@@ -49,17 +49,10 @@ static int merge_whole(cow_buf *buf)
 	CW_POINT("merge.replaced");
 	cw_history_destroy(mapping->history);
 	mapping->history = NULL;
-	if (mapping->aside)
-		cw_os_unmap(mapping->aside, mapping->pages * CW_PAGE);
-	mapping->aside = NULL;
-	cw_mappings_add(-(int)mapping->overlays);
-	mapping->overlays = 0;
-	mapping->punched = false;
 	mapping->merged.end = mapping->pages;
 	mapping->merged.pages = mapping->pages - match.differing;
 	cw_store(&mapping->state, CW_MAPPED_PRIVATE);
-	buf->proxy = cw_proxy_get(match.twin->pages);
-	buf->offset = cw_twin_page(match.twin, 0) * CW_PAGE + (mapping->data - mapping->start);
+	old = cw_mapping_moved(buf, match.twin->pages, cw_twin_page(match.twin, 0));
 	cw_handle_mark_lazy(buf);
 	give_back(cw_region_of(buf), old);
 	return 0;

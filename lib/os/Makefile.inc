@@ -2,6 +2,7 @@
 core_sources += \
 	lib/os/anchor.c lib/os/anchor.h \
 	lib/os/bitmap.h \
+	lib/os/devices.c lib/os/devices.h \
 	lib/os/error.c lib/os/error.h \
 	lib/os/file.c lib/os/file.h \
 	lib/os/limits.c lib/os/limits.h \

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "os/util.h"
@@ -124,6 +125,14 @@ bool cw_os_stopped(unsigned pid)
 	snprintf(path, sizeof(path), "/proc/%u/stat", pid);
 	name_end = cw_os_read_text(path, text, sizeof(text)) ? strrchr(text, ')') : NULL;
 	return name_end && name_end[1] && (name_end[2] == 'T' || name_end[2] == 't');
+}
+
+unsigned cw_os_threads(void)
+{
+	struct stat tasks;
+
+	/* A folder's links are its own two, and one for each folder in it. */
+	return stat("/proc/self/task", &tasks) || tasks.st_nlink < 3 ? 0 : tasks.st_nlink - 2;
 }
 
 bool cw_os_allowed(enum cw_feature feature)

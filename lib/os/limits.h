@@ -26,6 +26,9 @@ uint64_t cw_os_rlimit(int resource);
 /* Whether a signal or a debugger has stopped the process. */
 bool cw_os_stopped(unsigned pid);
 
+/* How many threads this process has; 0 if unknown. */
+unsigned cw_os_threads(void);
+
 enum cw_feature {
 	CW_FEATURE_HUGE,    /* MADV_COLLAPSE */
 	CW_FEATURE_PUNCH,   /* FALLOC_FL_PUNCH_HOLE */

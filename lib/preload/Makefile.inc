@@ -4,6 +4,7 @@ lib_LTLIBRARIES += libcowshm-preload.la libcowshm-merge.la
 noinst_LTLIBRARIES += lib/preload/libcommon.la
 
 lib_preload_libcommon_la_SOURCES = \
+	lib/os/devices.c \
 	lib/preload/block.c \
 	lib/preload/descriptor.c \
 	lib/preload/malloc.c \
@@ -12,7 +13,6 @@ lib_preload_libcommon_la_SOURCES = \
 	lib/preload/next.c \
 	lib/preload/outcome.c \
 	lib/preload/pages.c \
-	lib/preload/pinned.c \
 	lib/preload/preload.h \
 	lib/preload/section.c \
 	lib/preload/setup.c \

@@ -17,6 +17,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "os/devices.h"
+
 /* Writes too small to be seen may have filled this much between two that are. */
 #define GAP_MAX ((size_t)192 << 10)
 /* From here on, asking the kernel about a copy's source costs little beside the copy. */
@@ -35,6 +37,24 @@ void cw_load_note_read(void)
 
 	if (cw_load(&read_serial) != serial)
 		cw_store(&read_serial, serial);
+}
+
+/* Whether any of the whole pages in a range has memory. */
+static bool any_resident(const char *at, size_t size)
+{
+	uintptr_t from = cw_round_up((uintptr_t)at, CW_PAGE);
+	uintptr_t to = cw_round_down((uintptr_t)at + size, CW_PAGE);
+	unsigned char present[1024];
+
+	for (size_t pages; from < to; from += pages * CW_PAGE) {
+		pages = MIN((to - from) / CW_PAGE, sizeof(present));
+		if (mincore((void *)from, pages * CW_PAGE, present))
+			return true;
+		for (size_t i = 0; i < pages; i++)
+			if (present[i] & 1)
+				return true;
+	}
+	return false;
 }
 
 static bool is_mapped_file(const char *at)
@@ -125,7 +145,7 @@ bool cw_load_clear(char *at, size_t size)
 	bool done = block && !block->use.reused && !cw_load(&block->merged) &&
 		    !cw_load(&block->ceded) && size >= block->size / 2 &&
 		    size <= (size_t)(block->start + block->capacity - at) && about_to_read(size) &&
-		    !cw_any_resident(at, size) && !cw_next.madvise(at, size, MADV_DONTNEED);
+		    !any_resident(at, size) && !cw_next.madvise(at, size, MADV_DONTNEED);
 
 	errno = saved;
 	return done;
@@ -148,8 +168,8 @@ static int objection(const struct cw_load *load)
 	/* A program that works on each part as it arrives, as sort does, shows by the second. */
 	if (++block->use.loads == 2 && !cw_merge_still(block))
 		return COW_UNMERGED_REWRITTEN;
-	if (!block->use.unpinned && cw_any_resident(load->to, load->size)) {
-		if (cw_has_pins(true))
+	if (!block->use.unpinned && any_resident(load->to, load->size)) {
+		if (cw_os_has_pins(CW_DOUBT_DEVICES))
 			return COW_UNMERGED_PINNED;
 		block->use.unpinned = true;
 	}

@@ -5,6 +5,7 @@
  */
 #include <errno.h>
 
+#include "os/devices.h"
 #include "preload/preload.h"
 
 /* Looking for twins to let go of waits this many times as long as it last took, and this long. */
@@ -97,7 +98,7 @@ static size_t merge_all(void)
 
 	cw_warm_cool();
 	cw_visit_begin(true);
-	job.pinned = cw_has_pins(false);
+	job.pinned = cw_os_has_pins(CW_DOUBT_NOTHING);
 	job.merged = 0;
 	cw_visit_each(merge_whole);
 	merged = job.merged;
@@ -118,7 +119,7 @@ int cw_merge_asked(const void *address, size_t size, size_t *merged)
 		return 0;
 	if (block) {
 		cw_block_take(block);
-		if (cw_has_pins(false))
+		if (cw_os_has_pins(CW_DOUBT_NOTHING))
 			cw_outcome_set(block, COW_UNMERGED_PINNED);
 		else if (block->buf && (const char *)address >= block->data)
 			*merged += merge_block(block, (const char *)address - block->data, size);

@@ -263,16 +263,6 @@ bool cw_site_allows(struct cw_block *block, const void *caller);
 /* At its free. */
 void cw_site_judge(const struct cw_block *block);
 
-/* pinned.c */
-
-/* Whether any of the whole pages in a range has memory. */
-bool cw_any_resident(const char *at, size_t size);
-/*
- * Whether io_uring, RDMA or VFIO has locked any. A GPU's driver does not tell, so with @devices_too
- * it is enough that a device is open. In doubt, yes.
- */
-bool cw_has_pins(bool devices_too);
-
 /* pages.c */
 
 /* Give back the memory of whole pages that are about to be freed anyway. Inside a section. */

@@ -302,6 +302,22 @@ static PyObject *base_at(PyObject *Py_UNUSED(module), PyObject *args)
 	return Py_BuildValue("nn", (Py_ssize_t)base, (Py_ssize_t)base_size);
 }
 
+/* Of bytes that base_at() has found. */
+static PyObject *copy_ahead(PyObject *Py_UNUSED(module), PyObject *args)
+{
+	size_t size;
+	void *address;
+	cow_buf *buf;
+	int err;
+
+	if (!cw_parse_range(args, &address, &size))
+		return NULL;
+	buf = cow_mapped_at(address);
+	WAITING(size, err,
+		cow_copy_ahead(buf, (const char *)address - (const char *)cow_data(buf), size));
+	return err ? cw_raise(err) : Py_NewRef(Py_None);
+}
+
 static struct buffer *find(struct cw_range *set, const void *address, size_t size)
 {
 	uintptr_t start = (uintptr_t)address;
@@ -363,7 +379,11 @@ static PyObject *watched(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
 }
 
 PyMethodDef cw_buffer_functions[] = {
-	{ "slice_at", slice_at, METH_VARARGS },	  { "base_at", base_at, METH_VARARGS },
-	{ "shared_at", shared_at, METH_VARARGS }, { "lockable_at", lockable_at, METH_VARARGS },
-	{ "watched", watched, METH_NOARGS },	  { NULL },
+	{ "slice_at", slice_at, METH_VARARGS },
+	{ "base_at", base_at, METH_VARARGS },
+	{ "copy_ahead", copy_ahead, METH_VARARGS },
+	{ "shared_at", shared_at, METH_VARARGS },
+	{ "lockable_at", lockable_at, METH_VARARGS },
+	{ "watched", watched, METH_NOARGS },
+	{ NULL },
 };

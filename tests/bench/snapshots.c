@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /* Publishing a live 1 GiB buffer again and again, beside copying it. */
+#include <pthread.h>
+#include <unistd.h>
+
 #include "bench/memory.h"
 
 #define SIZE BENCH_GIB
@@ -127,7 +130,7 @@ static void generations(cow_region *region, bool compact)
 {
 	const char *wanted = getenv("GENERATIONS");
 	long count = wanted ? strtol(wanted, NULL, 10) : 1000;
-	double publish[STRETCH], faults[STRETCH], compacting[STRETCH], worst = 0, most = 0;
+	double publish[STRETCH], faults[STRETCH], compacting[STRETCH], total = 0, most = 0;
 	struct writer writer;
 	cow_buf *kept[2] = { 0 };
 
@@ -146,7 +149,7 @@ static void generations(cow_region *region, bool compact)
 		compacting[at] = bench_ns() - start;
 		memory = bench_memory(region) / SIZE;
 		most = memory > most ? memory : most;
-		worst = publish[at] > worst ? publish[at] : worst;
+		total += publish[at];
 		if (at == STRETCH - 1)
 			printf("  to %4ld: publish %.1f ms, writes %.1f, compact %.1f; memory "
 			       "%.3fx, %d "
@@ -155,10 +158,8 @@ static void generations(cow_region *region, bool compact)
 			       bench_median(faults, STRETCH) / 1e6,
 			       bench_median(compacting, STRETCH) / 1e6, memory, count_mappings());
 	}
-	if (compact)
-		bench_at_most("most memory, times the buffer", most, 1.25);
-	else
-		bench_at_most("slowest publish, times a warm memcpy", worst / warm_ns, 1.5);
+	bench_at_most("most memory, times the buffer", most, compact ? 1.25 : 1.3);
+	bench_at_most("mean publish, times a warm memcpy", total / (double)count / warm_ns, 0.25);
 	cow_release(kept[0]);
 	cow_release(kept[1]);
 	cow_release(writer.buf);
@@ -172,6 +173,62 @@ static void compacted_row(cow_region *region)
 static void uncompacted_row(cow_region *region)
 {
 	generations(region, false);
+}
+
+static void *sleep_on(void *unused)
+{
+	pause();
+	return unused;
+}
+
+/* Another thread might be writing, so private pages cannot be dropped unasked. */
+static void threaded_row(cow_region *region)
+{
+	pthread_t thread;
+
+	BENCH_OK(pthread_create(&thread, NULL, sleep_on, NULL));
+	generations(region, false);
+	pthread_cancel(thread);
+	pthread_join(thread, NULL);
+}
+
+/* Of writing to every page of a lazy clone, after copying so much of it ahead. */
+static double write_all_ns(cow_buf *buf, size_t ahead)
+{
+	double start = bench_ns(), ns;
+	cow_buf *clone;
+	char *data;
+
+	BENCH_OK(cow_clone(buf, &clone));
+	data = bench_map(clone);
+	for (size_t at = 0; ahead && at < SIZE; at += ahead)
+		BENCH_OK(cow_copy_ahead(clone, at, ahead));
+	for (size_t at = 0; at < SIZE; at += PAGE)
+		data[at] = 2;
+	ns = bench_ns() - start;
+	cow_release(clone);
+	return ns;
+}
+
+static void ahead_row(cow_region *region)
+{
+	cow_buf *buf = bench_buffer(region, SIZE);
+	char *warm = bench_touched(SIZE);
+	double whole[5], halves[5], faults[5], copy[5];
+
+	for (int sample = 0; sample < 5; sample++) {
+		faults[sample] = write_all_ns(buf, 0);
+		halves[sample] = write_all_ns(buf, SIZE / 2);
+		whole[sample] = write_all_ns(buf, SIZE);
+		copy[sample] = bench_memcpy_ns(warm, cow_data(buf), SIZE);
+	}
+	printf("  write every page of a clone: %.0f ms copied ahead, %.0f in halves, %.0f by "
+	       "faults; a warm memcpy %.0f\n",
+	       bench_median(whole, 5) / 1e6, bench_median(halves, 5) / 1e6,
+	       bench_median(faults, 5) / 1e6, bench_median(copy, 5) / 1e6);
+	bench_at_most("times a warm memcpy", whole[2] / copy[2], 1.2);
+	free(warm);
+	cow_release(buf);
 }
 
 static void kept_row(cow_region *region)
@@ -230,6 +287,7 @@ int main(int count, char **arguments)
 	static const struct bench_row rows[] = {
 		{ "first", first_row },		{ "again", again_row },
 		{ "compacted", compacted_row }, { "uncompacted", uncompacted_row },
+		{ "threaded", threaded_row },	{ "ahead", ahead_row },
 		{ "kept", kept_row },		{ "rewrite", rewrite_row },
 	};
 

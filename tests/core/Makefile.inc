@@ -9,6 +9,7 @@ tests_core_core_SOURCES = \
 	tests/core/fork.c \
 	tests/core/model.c \
 	tests/core/name.c \
+	tests/core/private.c \
 	tests/core/region.c \
 	tests/core/snapshot.c \
 	tests/core/ticket.c

@@ -163,7 +163,7 @@ Test(snapshot, compact_drops_private_pages_and_changes_no_byte)
 	t_region_done(region);
 }
 
-Test(snapshot, a_page_written_back_to_its_first_bytes_survives_compact_and_fold)
+Test(snapshot, a_page_written_back_to_its_first_bytes_survives_compact_and_writing_back)
 {
 	cow_region *region = t_region(0);
 	cow_buf *buf = t_buffer(region, SIZE, 0, 1), *first, *second;

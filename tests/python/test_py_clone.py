@@ -161,3 +161,20 @@ def test_arrays_beside_what_pickle_refuses_are_not_copied_and_still_alias(region
     got = clones[0].data if wrap is Guarded else clones[0][0]
     got[0][1] = 5
     assert got[1][0] == 5 and parts[0][1] == 1
+
+
+@pytest.mark.parametrize("framework", ["numpy", "torch"])
+def test_copy_ahead_parts_a_checkpoint_from_its_holders_in_one_copy(framework):
+    values = {f"w{i}": np.full(100_001, i, "f4") for i in range(5)}
+    cowshm.publish("ahead", values)
+    mine = cowshm.lookup("ahead", framework=framework)
+    before = cowshm.stats()["copied"]
+    cowshm.copy_ahead([mine, np.ones(3), "anything else"])
+    assert 0 <= cowshm.stats()["copied"] - before - 5 * 400_004 < 5 * 8192
+    for i, x in enumerate(mine.values()):
+        assert (x == i).all()
+        x += 1
+    later = cowshm.clone(mine)
+    mine["w4"][:] = 9
+    assert (later["w4"] == 5).all() and (cowshm.lookup("ahead")["w4"] == 4).all()
+    cowshm.unpublish("ahead")

@@ -11,8 +11,12 @@ import pytest
 TOP = Path(__file__).resolve().parent.parent.parent
 LIB = TOP / "lib"
 LAYERS = re.findall(r"^\| `lib/(\w+)` \|", (TOP / "docs/design.md").read_text(), re.MULTILINE)
-# The private headers that each client of the public API may include. They declare no function.
-CLIENTS = {"lib/preload": {"os/util.h"}, "lib/python": set(), "tools": {"preload/tally.h"}}
+# The private headers that each client of the public API may include. None calls the library.
+CLIENTS = {
+    "lib/preload": {"os/devices.h", "os/util.h"},
+    "lib/python": set(),
+    "tools": {"preload/tally.h"},
+}
 
 
 def private_includes(folder):

@@ -27,7 +27,7 @@ from ._gpu import capturing, is_pinned, pin
 from ._imports import after_import
 from ._list import SharedList
 from ._load import load
-from ._merge import merge
+from ._merge import copy_ahead, merge
 from ._multiprocessing import install, on_install
 from ._region import Region, default_region, stats
 from ._sync import Counts, InputState, Node, NodeState, PendingCounts, ProducerDiedError, Queue
@@ -66,6 +66,7 @@ __all__ = [
     "capturing",
     "clone",
     "compare",
+    "copy_ahead",
     "copyto",
     "default_region",
     "empty",

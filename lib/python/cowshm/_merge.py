@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
-"""Keeping one copy of arrays that several processes have each loaded or computed."""
+"""Changing which memory lies under arrays, which keep their addresses and their bytes."""
 
 import functools
 import gc
@@ -15,6 +15,8 @@ from ._arrays import View, is_plain, is_tensor
 # Everything in the program can be reached through these.
 _NOT_CONTENTS = (type, types.ModuleType, types.FunctionType, types.MethodType, types.FrameType)
 _EVERYTHING = object()
+# Tensors in a buffer start at multiples of this.
+_PADDING = 64
 
 
 def _arrays_in(value: object) -> Iterator[Any]:
@@ -67,6 +69,26 @@ def merge(value: object = _EVERYTHING) -> int:
     views = (View(x) for x in _arrays_in(value) if not is_tensor(x) or _has_own_bytes(x))
     ranges = {(view.start, view.nbytes) for view in views if _is_dense(view)}
     return sum(_core.merge_at(start, size) for start, size in sorted(ranges))
+
+
+def copy_ahead(value: object) -> None:
+    """Give the arrays and tensors in `value` their own copy now, since most of it will be written.
+
+    That is several times quicker than the page faults would be. They stay the same objects, at the
+    same addresses. No other thread may write during the call to them, or to the pages that they
+    share with their neighbours.
+    """
+    views = (View(x) for x in _arrays_in(value) if not is_tensor(x) or _has_own_bytes(x))
+    ranges: list[tuple[int, int]] = []
+    for start, end in sorted((view.start, view.end) for view in views if _is_dense(view)):
+        # The tensors of a checkpoint lie in one buffer, which is quicker to copy as a whole.
+        first, last = ranges[-1] if ranges else (start, start)
+        if ranges and start - last < _PADDING and _core.base_at(first, max(end, last) - first):
+            ranges[-1] = first, max(end, last)
+        elif _core.base_at(start, end - start):
+            ranges.append((start, end))
+    for start, end in ranges:
+        _core.copy_ahead(start, end - start)
 
 
 def merge_after_loading(module_class: Any) -> None:

@@ -132,7 +132,11 @@ static bool mostly_equal(struct cw_match *match, size_t *key_page)
 	match->differing = 0;
 	if (match->from < cw_twin_of(match->twin)->first || match->to > filled(match->twin))
 		return false;
-	for (size_t page = match->from; page < match->to && match->added < pages; page++) {
+	/* One long comparison is faster than one for each page, and is nearly always enough. */
+	if (match->added == pages ||
+	    !memcmp(match->bytes, in_twin(match->twin, match->from), pages * CW_PAGE))
+		return true;
+	for (size_t page = match->from; page < match->to; page++) {
 		if (differs(match, page) && !match->differing++)
 			*key_page = page;
 		if (match->differing > pages / 2)

@@ -11,8 +11,8 @@
 #include "merge/merge.h"
 #include "os/memory.h"
 
-/* What is compared at once. Twice this still fits the processor's cache. */
-#define SCRATCH_STEP ((size_t)256 << 10)
+/* What is compared at once. It still fits the processor's cache. */
+#define SCRATCH_STEP ((size_t)512 << 10)
 #define SCRATCH_SIZE (2 * SCRATCH_STEP + CW_PAGE)
 /* Mapped pages cut the block in three. */
 #define CUT_MAPPINGS 2

@@ -63,7 +63,7 @@ static int create(struct cw_region *r, struct cw_twin model, uint32_t *hold)
 	size_t size = (model.pages - model.first) * CW_PAGE;
 	bool large = size >= 2 * CW_HUGE;
 	struct cw_request request = { size + (large ? CW_HUGE - CW_PAGE : 0), CW_BUFFER,
-				      large ? COW_SPARSE : 0 };
+				      size >= CW_HUGE ? COW_SPARSE : 0 };
 	struct cw_context *context;
 	uint32_t pages;
 	int err;

@@ -6,6 +6,7 @@ four workers under glibc have before they load. So what cowshm itself takes coun
 """
 
 import contextlib
+import mmap
 import os
 import random
 import shutil
@@ -76,6 +77,14 @@ def memory(name, path, env):
     return {way: size for way, size in taken.items() if size}, empty
 
 
+def timed_load(workers, which):
+    """A VM's host may have taken free pages back, which then cost either side ten times as much."""
+    with mmap.mmap(-1, 4 * SIZE, mmap.MAP_PRIVATE) as memory:
+        memory.madvise(mmap.MADV_HUGEPAGE, 0, 2 * SIZE)
+        memory[:: mmap.PAGESIZE] = bytes(len(memory) // mmap.PAGESIZE)
+    return float(workers.ask("load", slice(which, which + 1))[0])
+
+
 def speed(name, path, env):
     """Ratios to glibc of the first load, a later one, and the use. Medians of pairs of runs."""
     ratios = []
@@ -84,14 +93,14 @@ def speed(name, path, env):
             loaders.workers(name, path, env=env, count=2) as plain,
             loaders.workers(name, path, MERGE, env=env, count=2) as merged,
         ):
-            loads = [
-                float(w.ask("load", slice(i, i + 1))[0]) for i in (0, 1) for w in (plain, merged)
-            ]
+            loads = [timed_load(w, which) for which in (0, 1) for w in (plain, merged)]
             uses = [
                 [float(w.ask("time 5", slice(1))[0]) for w in (plain, merged)] for _ in range(5)
             ]
         use = min(ours for _, ours in uses) / min(theirs for theirs, _ in uses)
-        ratios.append((loads[1] / loads[0], loads[3] / loads[2], use, 1e3 * loads[0]))
+        # Both of glibc's loads do the same work, and the slower may have waited for the host.
+        theirs = min(loads[0], loads[2])
+        ratios.append((loads[1] / theirs, loads[3] / theirs, use, 1e3 * theirs))
     return [statistics.median(column) for column in zip(*ratios, strict=True)]
 
 

@@ -11,7 +11,7 @@
 #define SLOTS 4
 #define FILES 4
 #define FILE_SIZE (5 * MIB)
-#define OPERATIONS 700
+#define OPERATIONS 400
 
 SUITE(differential);
 

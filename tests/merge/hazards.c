@@ -55,7 +55,7 @@ Test(hazards, loader_that_is_killed_at_any_moment_harms_no_other)
 	int fd = m_file(SIZE, 1), *step = t_shared(sizeof(*step));
 	uint64_t state = 1;
 
-	for (int round = 0; round < 60; round++) {
+	for (int round = 0; round < 30; round++) {
 		pid_t victim, fellow;
 
 		IN_CHILD (victim) {

@@ -6,12 +6,15 @@ AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/include -I$(srcdir)/lib -I$(srcdir)/test
 	$(URCU_CFLAGS) $(JANSSON_CFLAGS) $(ZLIB_CFLAGS)
 # exceptions: a clean-up around a callback also runs if that throws.
 AM_CFLAGS = -std=gnu11 -pthread -fexceptions -fvisibility=hidden $(WARN_CFLAGS) $(SANITIZE)
+AM_CXXFLAGS = -std=c++17 -pthread $(WARN_CXXFLAGS) $(SANITIZE)
 AM_LDFLAGS = -pthread $(SANITIZE)
 
 include_HEADERS = include/cowshm.h
 pkginclude_HEADERS = include/cowshm/base.h include/cowshm/buffer.h include/cowshm/region.h \
 	include/cowshm/share.h
 pkgconfig_DATA = cowshm.pc
+cmakedir = $(libdir)/cmake/cowshm
+cmake_DATA = cowshmConfig.cmake cowshmConfigVersion.cmake
 dist_doc_DATA = README docs/comparison.md docs/design.md docs/format.md docs/guide.md \
 	docs/performance.md docs/performance.svg docs/reliability.md
 bin_PROGRAMS =
@@ -22,7 +25,7 @@ TESTS =
 EXTRA_PROGRAMS =
 EXTRA_DIST = .clang-format .clang-tidy CONTRIBUTING lib/README lib/libcowshm.map tools/bootstrap \
 	tools/wheel tests/install/bare tests/install/check tests/install/train.py \
-	tests/install/versions
+	tests/install/versions tests/install/cmake/CMakeLists.txt
 CLEANFILES = $(EXTRA_PROGRAMS)
 
 # Compiled twice: for the library, and with crash points and fault injection for the tests.
@@ -78,6 +81,8 @@ installcheck-local:
 
 # clang-tidy, on every C file. It needs the headers of CUDA, Python and iceoryx for some. The analyzer
 # gets a third of its usual steps for a function, which saves minutes.
+# The C++ headers are reached through these, without the analyzer.
+tidy_cxx = tests/cpp/cpp.cpp docs/examples/frames/camera.cpp
 if !CUDA
 tidy_skipped = ':!lib/gpu' ':!tests/gpu' ':!tests/bench/gpu*'
 endif
@@ -89,4 +94,6 @@ tidy:
 		$(ICEORYX_CFLAGS) $(NCURSES_CFLAGS) $(SMARTCOLS_CFLAGS) $(PYTHON_CPPFLAGS) >compile_flags.txt
 	cd $(srcdir) && git ls-files -z -- '*.c' $(tidy_skipped) | \
 		xargs -0 -n 4 -P "$$(nproc)" clang-tidy --quiet -p '$(abs_builddir)'
+	cd $(srcdir) && printf '%s\0' $(tidy_cxx) | xargs -0 -I{} -P "$$(nproc)" clang-tidy --quiet \
+		--checks='-clang-analyzer-*' {} -- -std=c++17 -Iinclude -Itests
 CLEANFILES += compile_flags.txt

@@ -26,7 +26,9 @@ COW_WARNINGS([-Wall -Wextra -Wshadow -Wformat=2 -Wundef -Wvla -Wstrict-prototype
 
 AC_ARG_ENABLE([werror],
 	[AS_HELP_STRING([--enable-werror], [treat compiler warnings as errors])])
-AS_IF([test "$enable_werror" = yes], [WARN_CFLAGS="$WARN_CFLAGS -Werror"])
+AC_SUBST([WARN_CXXFLAGS], ['-Wall -Wextra -Wshadow -Wno-missing-field-initializers'])
+AS_IF([test "$enable_werror" = yes],
+	[WARN_CFLAGS="$WARN_CFLAGS -Werror" WARN_CXXFLAGS="$WARN_CXXFLAGS -Werror"])
 
 AC_ARG_WITH([sanitizer],
 	[AS_HELP_STRING([--with-sanitizer=LIST], [build with -fsanitize=LIST])])
@@ -59,5 +61,6 @@ AM_CONDITIONAL([HAVE_PYTHON], [test $cow_have_python = yes])
 
 COW_CUDA
 
-AC_CONFIG_FILES([Makefile cowshm.pc:lib/cowshm.pc.in])
+AC_CONFIG_FILES([Makefile cowshm.pc:lib/cowshm.pc.in cowshmConfig.cmake:lib/cowshmConfig.cmake.in
+	cowshmConfigVersion.cmake:lib/cowshmConfigVersion.cmake.in])
 AC_OUTPUT

@@ -22,6 +22,7 @@ include tests/compat/Makefile.inc
 include tests/fuzz/Makefile.inc
 include tests/model/Makefile.inc
 include tests/sync/Makefile.inc
+include tests/cpp/Makefile.inc
 include tests/python/Makefile.inc
 include tests/preload/Makefile.inc
 include tests/merge/Makefile.inc

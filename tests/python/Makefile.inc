@@ -11,6 +11,7 @@ EXTRA_DIST += \
 	tests/python/test_py_copy.py \
 	tests/python/test_py_cuda.py \
 	tests/python/test_py_dask.py \
+	tests/python/test_py_frames.py \
 	tests/python/test_py_gpu.py \
 	tests/python/test_py_imports.py \
 	tests/python/test_py_joblib.py \

@@ -81,7 +81,7 @@ Test(convert, other_types_are_only_copied)
 	cr_assert_not_null(strstr(cow_last_error(), "int32 to float32"));
 	cr_assert_eq(cow_convert_strided(&dst, NULL, COW_INT32, &src, NULL, COW_INT32, NULL, 0, 2),
 		     -ENOTSUP);
-	cr_assert_eq(cow_convert_strided(&dst, NULL, 99, &src, NULL, COW_INT32, NULL, 0, 1),
+	cr_assert_eq(cow_convert_strided(&dst, NULL, 999, &src, NULL, COW_INT32, NULL, 0, 1),
 		     -EINVAL);
 	cr_assert_eq(dst, 0);
 	cr_assert_eq(cow_convert_strided(&dst, NULL, COW_INT32, &src, NULL, COW_INT32, NULL, 0, 1),

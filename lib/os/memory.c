@@ -271,6 +271,15 @@ void *cw_os_calloc(size_t count, size_t size)
 	return memory;
 }
 
+void *cw_os_malloc(size_t size)
+{
+	void *memory = cw_fault(ENOMEM) ? NULL : malloc(MAX(size, 1));
+
+	if (!memory)
+		cw_set_error("allocate %zu bytes of private memory: out of memory", size);
+	return memory;
+}
+
 int cw_os_aligned(size_t size, size_t alignment, char **out)
 {
 	void *memory;

@@ -59,6 +59,8 @@ int cw_os_punch(int fd, uint64_t offset, uint64_t size);
 
 /* calloc(), with the error's detail set and a seam for tests. */
 void *cw_os_calloc(size_t count, size_t size);
+/* Not zeroed, and quicker: glibc's calloc passes over the thread's cache. */
+void *cw_os_malloc(size_t size);
 /* The same for posix_memalign(). */
 int cw_os_aligned(size_t size, size_t alignment, char **out);
 

@@ -9,15 +9,15 @@
 /* No array this small is worth sharing instead of copying. */
 #define SMALL_MAX ((size_t)16 << 10)
 
-static PyObject *array_type, *dtype_attribute;
+static PyObject *array_type, *make_empty, *dtype_attribute;
 /* By enum cow_dtype: NumPy's own object for it, or NULL. */
 static PyObject *dtypes[COW_COMPLEX128 + 1];
 
 static PyObject *know_arrays(PyObject *Py_UNUSED(module), PyObject *args)
 {
-	PyObject *type, *list;
+	PyObject *type, *empty, *list;
 
-	if (!PyArg_ParseTuple(args, "O!O!", &PyType_Type, &type, &PyList_Type, &list) ||
+	if (!PyArg_ParseTuple(args, "O!OO!", &PyType_Type, &type, &empty, &PyList_Type, &list) ||
 	    !(dtype_attribute = PyUnicode_InternFromString("dtype")))
 		return NULL;
 	for (Py_ssize_t i = 0; i < PyList_Size(list); i++) {
@@ -32,6 +32,7 @@ static PyObject *know_arrays(PyObject *Py_UNUSED(module), PyObject *args)
 			dtypes[dtype] = Py_NewRef(PyList_GetItem(list, i));
 	}
 	array_type = Py_NewRef(type);
+	make_empty = Py_NewRef(empty);
 	Py_RETURN_NONE;
 }
 
@@ -85,6 +86,21 @@ PyObject *cw_region_small_array(PyObject *self, PyObject *array)
 	return result;
 }
 
+/* Mapping a small buffer would copy it too, and take longer. */
+static PyObject *array_with_copy(const cow_buf *buf, PyObject *shape, PyObject *dtype)
+{
+	PyObject *array = PyObject_CallFunctionObjArgs(make_empty, shape, dtype, NULL);
+	Py_buffer view;
+
+	if (!array || PyObject_GetBuffer(array, &view, PyBUF_WRITABLE)) {
+		Py_XDECREF(array);
+		return NULL;
+	}
+	memcpy(view.buf, cow_data(buf), view.len);
+	PyBuffer_Release(&view);
+	return array;
+}
+
 PyObject *cw_buffer_plain_array(PyObject *self, PyObject *Py_UNUSED(args))
 {
 	const cow_buf *buf = cw_handle_of(self);
@@ -97,7 +113,11 @@ PyObject *cw_buffer_plain_array(PyObject *self, PyObject *Py_UNUSED(args))
 	    !(dtype = dtypes[layout.dtype]))
 		Py_RETURN_NONE;
 	shape = cw_tuple(layout.shape, layout.ndim);
-	array = shape ? PyObject_CallFunctionObjArgs(array_type, shape, dtype, self, NULL) : NULL;
-	Py_XDECREF(shape);
+	if (!shape)
+		return NULL;
+	array = cow_size(buf) <= SMALL_MAX ?
+			array_with_copy(buf, shape, dtype) :
+			PyObject_CallFunctionObjArgs(array_type, shape, dtype, self, NULL);
+	Py_DECREF(shape);
 	return array;
 }

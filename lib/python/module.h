@@ -141,7 +141,7 @@ extern PyMethodDef cw_array_functions[];
 
 /* A Buffer with a copy of a small dense array, as a tensor. */
 PyObject *cw_region_small_array(PyObject *self, PyObject *array);
-/* An array over a Buffer that is a dense tensor, and has no flags. */
+/* An array of a Buffer that is a dense tensor, and has no flags: a copy if it is small. */
 PyObject *cw_buffer_plain_array(PyObject *self, PyObject *unused);
 
 /* copy.c */

@@ -61,7 +61,7 @@ bool cw_attempt_end(struct attempts *attempts, int *err)
 int cw_wait(PyObject *seconds, int (*attempt)(void *arg, int timeout_ms), void *arg)
 {
 	double left = seconds == Py_None ? INFINITY : PyFloat_AsDouble(seconds) * 1e3;
-	double deadline = now_ms() + left;
+	double deadline = seconds == Py_None ? INFINITY : now_ms() + left;
 
 	if (!(left >= 0)) {
 		if (!PyErr_Occurred())

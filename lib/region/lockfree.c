@@ -114,6 +114,22 @@ static uint32_t empty_view(struct cw_region *r, struct cw_context *view, uint32_
 	return list;
 }
 
+uint32_t cw_view_open(struct cw_region *r, uint32_t hold, uint32_t target)
+{
+	struct cw_context *view = cw_held(r, hold);
+	uint32_t child;
+
+	if (!cw_section_try(r))
+		return 0;
+	child = view->children;
+	if (child && r->holds[child].context == target && !r->holds[child].link)
+		empty_view(r, view, 0);
+	else
+		child = 0;
+	cw_section_end(r);
+	return child;
+}
+
 static void drop_last(struct cw_region *r, uint32_t hold)
 {
 	if (cw_lock(r, CW_BRIEFLY)) {

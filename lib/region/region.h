@@ -339,6 +339,11 @@ int cw_hold_share(struct cw_region *r, uint32_t context, uint64_t id, enum cw_ur
 /* Let @parent, which only the caller can reach, hold such a context. */
 int cw_context_adopt(struct cw_region *r, uint32_t parent, uint32_t context);
 /*
+ * @hold is the only one on a view. If that holds just @target, make it a mere buffer, and give that
+ * hold, which is now this member's. Else, or if a repair is due, 0.
+ */
+uint32_t cw_view_open(struct cw_region *r, uint32_t hold, uint32_t target);
+/*
  * Drop one of this member's holds. It never waits for long. @keep is offered each hold that was the
  * last on a buffer or on an emptied view, and gives true if it has taken it over. It may be NULL.
  */

@@ -8,7 +8,7 @@
 struct cw_description *cw_description_new(const void *bytes, size_t size, size_t count)
 {
 	size_t head = sizeof(struct cw_description) + count * sizeof(void *);
-	struct cw_description *description = cw_os_calloc(1, head + size);
+	struct cw_description *description = cw_os_malloc(head + size);
 
 	if (!description)
 		return NULL;

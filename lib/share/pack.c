@@ -223,6 +223,48 @@ static int unpack_context(struct unpacking *job, uint32_t index, bool shared, co
 	return err;
 }
 
+/* The acquire pairs with the dropping of other holds. No lookup can add one. */
+static bool held_once(const struct cw_context *context, enum cw_kind kind)
+{
+	return context->kind == kind && cw_acquire(&context->count) == 1;
+}
+
+/*
+ * A tensor that nothing else holds takes over its view's hold on the bytes, instead of making one
+ * and dropping that. Gives 1 for all else.
+ */
+static int unpack_alone(cow_region *region, uint32_t hold, cow_buf **out)
+{
+	struct cw_region *r = &region->core;
+	struct cw_shard *shard = cw_my_shard(region);
+	const struct cw_context *context = cw_held(r, hold), *target;
+	struct cw_description *description;
+	struct cw_view_record view;
+	int err;
+
+	if (!held_once(context, CW_VIEW) || !cw_view_read(r, context, &view) || view.count ||
+	    !view.description_size || !(target = held_context(r, view.target)) ||
+	    !held_once(target, CW_BUFFER) || view.offset > target->size ||
+	    view.size > target->size - view.offset)
+		return 1;
+	description = cw_description_new(description_bytes(cw_bytes(r, context), 0),
+					 view.description_size, 0);
+	if (!description)
+		return -ENOMEM;
+	cw_spin_lock(&shard->lock);
+	err = cw_slots_need(shard) ?: !(hold = cw_view_open(r, hold, view.target));
+	if (!err) {
+		*out = cw_handle_for(shard, hold);
+		(*out)->offset = view.offset;
+		(*out)->size = view.size;
+		(*out)->description = description;
+	}
+	cw_spin_unlock(&shard->lock);
+	if (err)
+		cw_description_put(description);
+	return err;
+}
+
 static int unpack_slowly(struct unpacking *job, uint32_t hold, cow_buf **out)
 {
 	struct cw_region *r = &job->region->core;
@@ -230,7 +272,9 @@ static int unpack_slowly(struct unpacking *job, uint32_t hold, cow_buf **out)
 	int err;
 
 	cw_fork_block();
-	err = unpack_context(job, r->holds[hold].context, job->named, &buf);
+	err = job->named ? 1 : unpack_alone(job->region, hold, &buf);
+	if (err > 0)
+		err = unpack_context(job, r->holds[hold].context, job->named, &buf);
 	if (!err) {
 		cw_spare_or_drop(cw_my_shard(job->region), hold);
 		*out = buf;
@@ -244,8 +288,7 @@ int cw_unpack(cow_region *region, uint32_t hold, bool named, cow_buf **out)
 	struct cw_shard *shard = cw_my_shard(region);
 	int err;
 
-	/* The acquire pairs with the dropping of other holds. */
-	if (cw_unlikely(named || context->kind != CW_BUFFER || cw_acquire(&context->count) != 1))
+	if (cw_unlikely(named || !held_once(context, CW_BUFFER)))
 		return unpack_slowly(&(struct unpacking){ region, named, 0 }, hold, out);
 	cw_spin_lock(&shard->lock);
 	err = cw_slots_need(shard);

@@ -21,7 +21,7 @@ import zmq
 import cowshm
 
 SMALL, LARGE = 4 << 10, 64 << 20
-ROUNDS = 5
+ROUNDS = 9
 fork = multiprocessing.get_context("fork")
 
 
@@ -154,5 +154,5 @@ if __name__ == "__main__":
     for ours in queues, topics:
         ratio = small[iceoryx2_polling] / small[ours]
         at_least(f"{ours.__name__}: iceoryx2's time over ours", ratio, 1.5)
-    large = compare("64 MiB", LARGE, {topics: 1000, iceoryx2_polling: 1000, zeromq: 2})
+    large = compare("64 MiB", LARGE, {topics: 1000, iceoryx2_polling: 1000, zeromq: 1})
     at_least("topics: iceoryx2's time over ours", large[iceoryx2_polling] / large[topics], 1)

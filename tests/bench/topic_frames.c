@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -21,6 +22,7 @@ static void prepare(void)
 static void clear(void)
 {
 	cow_region_close(region);
+	region = NULL;
 }
 
 static void open_topic(bool publisher)
@@ -69,8 +71,7 @@ static void check(const uint8_t *frame, int number, size_t step)
 	BENCH_NEED(!wrong);
 }
 
-/* This process's share of the memory that it has mapped. */
-static double own_bytes(void)
+static double private_bytes(void)
 {
 	FILE *file = fopen("/proc/self/smaps_rollup", "r");
 	char line[128];
@@ -78,9 +79,18 @@ static double own_bytes(void)
 	BENCH_NEED(file);
 	do
 		BENCH_NEED(fgets(line, sizeof(line), file));
-	while (strncmp(line, "Pss:", 4) != 0);
+	while (strncmp(line, "Anonymous:", 10) != 0);
 	fclose(file);
-	return strtod(line + 4, NULL) * BENCH_KIB;
+	return strtod(line + 10, NULL) * BENCH_KIB;
+}
+
+/* All of the region, if there is one, as the kernel counts it. */
+static double region_bytes(void)
+{
+	struct stat status = { 0 };
+
+	BENCH_OK(region ? fstat(cow_region_fd(region), &status) : 0);
+	return 512.0 * status.st_blocks;
 }
 
 struct run {
@@ -117,10 +127,10 @@ static _Noreturn void child(const struct run *run, int index)
 
 	run->fan->open(!index);
 	pthread_barrier_wait(&shared->barrier);
-	before = own_bytes();
+	before = private_bytes();
 	pthread_barrier_wait(&shared->barrier);
 	pass_frames(run, !index, DEPTH, true);
-	shared->grown[index] = own_bytes() - before;
+	shared->grown[index] = private_bytes() - before + (index ? 0 : region_bytes());
 	pthread_barrier_wait(&shared->barrier);
 	for (int slot = 0; index && slot < DEPTH; slot++)
 		run->fan->release(slot);

@@ -30,6 +30,7 @@ _ML_DTYPES = ("bfloat16", "float8_")
 
 _core.know_arrays(
     np.ndarray,
+    np.empty,
     [
         np.dtype(name)
         for name in _core.DTYPES

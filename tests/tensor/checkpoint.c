@@ -61,6 +61,7 @@ Test(checkpoint, a_described_one_has_ties_and_an_extra_and_is_no_copy)
 	OK(cow_checkpoint_describe(buf, entries, 2, extra));
 	OK(cow_publish(buf, "model"));
 	OK(cow_lookup(region, "model", found));
+	OK(cow_unpublish(region, "model"));
 	OK(cow_checkpoint_find(*found, "a", &entry));
 	cr_assert_eq((const char *)cow_data(*found) + entry.layout.offset,
 		     (const char *)cow_data(buf) + 64);

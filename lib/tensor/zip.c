@@ -103,7 +103,7 @@ static int read_end(const struct cw_input *archive, struct wide_end *out)
 {
 	struct locator locator = { 0 };
 	struct end end;
-	uint64_t at;
+	uint64_t at = 0;
 	int error = find_end(archive, &end, &at);
 
 	if (!error && at >= sizeof(locator))

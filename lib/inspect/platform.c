@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /* Which paths the layers below take on this machine. */
 #include <cowshm.h>
+#include <unistd.h>
 
 #include "copy/kernels.h"
 #include "os/error.h"
@@ -18,6 +19,7 @@ int cow_platform_probe(struct cow_platform *out)
 		.memory = cw_os_memory_limit(),
 		.processors = cw_os_cpu_limit(),
 		.mappings = cw_os_mapping_limit(),
+		.page_size = getpagesize(),
 	};
 	return 0;
 }

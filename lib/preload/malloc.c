@@ -8,6 +8,7 @@
 #include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "preload/preload.h"
 
@@ -280,12 +281,14 @@ CW_INTERPOSE void *reallocarray(void *data, size_t count, size_t size)
 
 CW_INTERPOSE void *valloc(size_t size)
 {
-	return first_memalign(CW_PAGE, size);
+	return first_memalign(getpagesize(), size);
 }
 
 CW_INTERPOSE void *pvalloc(size_t size)
 {
-	return first_memalign(CW_PAGE, size < SIZE_BEYOND ? cw_round_up(size, CW_PAGE) : size);
+	size_t page = getpagesize();
+
+	return first_memalign(page, size < SIZE_BEYOND ? cw_round_up(size, page) : size);
 }
 
 CW_INTERPOSE int malloc_trim(size_t pad)

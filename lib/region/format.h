@@ -91,7 +91,8 @@ struct cw_identity {
 	uint32_t checksum; /* of what follows */
 	uint8_t id[16];	   /* random */
 	uint64_t limit;
-	char name[216]; /* the plain name; empty in a file region */
+	char name[212];	    /* the plain name; empty in a file region */
+	uint32_t page_size; /* of its creator's kernel; 0 stands for 4,096 */
 };
 
 /* What a file system has been seen to do. */

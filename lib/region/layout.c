@@ -103,12 +103,10 @@ static int size_file(int fd, const struct cw_geometry *layout)
 
 int cw_region_format(int fd, const char *name, uint64_t limit)
 {
-	struct cw_identity identity = { .version = CW_FORMAT_VERSION };
+	struct cw_identity identity = { .version = CW_FORMAT_VERSION, .page_size = CW_PAGE };
 	struct cw_region r = { 0 };
 	int err;
 
-	if (sysconf(_SC_PAGESIZE) != CW_PAGE)
-		return cw_fail(ENOTSUP, "this kernel's pages are not of 4 KiB");
 	if (limit > CW_LIMIT_MAX)
 		return cw_fail(EINVAL, "a budget of %" PRIu64 " bytes is over the limit of 4 TiB",
 			       limit);
@@ -156,6 +154,11 @@ int cw_region_identify(int fd, struct cw_identity *identity)
 	    identity->checksum != checksum(identity) || !identity->limit ||
 	    identity->limit > CW_LIMIT_MAX || identity->name[CW_PLAIN_NAME_MAX])
 		return cw_fail(EUCLEAN, "its header is damaged");
+	if (identity->page_size && identity->page_size != CW_PAGE)
+		return cw_fail(ENOTSUP,
+			       "its page size is %u KiB, and this kernel's is %zu KiB: save its "
+			       "contents where it was made, and load them here",
+			       identity->page_size >> 10, CW_PAGE >> 10);
 	return 0;
 }
 

@@ -92,8 +92,14 @@ static int map_or_close(struct cw_region *r, int fd)
 	return err;
 }
 
-static int take_flags(struct cw_region *r, unsigned *flags)
+static int begin_opening(struct cw_region *r, unsigned *flags)
 {
+	/* Before anything is mapped, created or swept away: even a probe of locks counts in pages. */
+	if (getpagesize() != CW_PAGE)
+		return cw_fail(ENOTSUP,
+			       "open a region: this kernel's page size is %d KiB, and cowshm works "
+			       "only with %zu KiB",
+			       getpagesize() >> 10, CW_PAGE >> 10);
 	r->inspecting = *flags & COW_INSPECT;
 	if (r->inspecting)
 		*flags |= COW_EXISTING;
@@ -106,7 +112,7 @@ static int take_flags(struct cw_region *r, unsigned *flags)
 int cw_region_open(struct cw_region *r, const char *name, size_t limit, unsigned flags)
 {
 	char fresh[64];
-	int err = take_flags(r, &flags);
+	int err = begin_opening(r, &flags);
 
 	if (err)
 		return err;
@@ -130,7 +136,7 @@ int cw_region_open(struct cw_region *r, const char *name, size_t limit, unsigned
 
 int cw_region_open_fd(struct cw_region *r, int fd, unsigned flags)
 {
-	int err = take_flags(r, &flags);
+	int err = begin_opening(r, &flags);
 
 	snprintf(r->name, sizeof(r->name), "descriptor %d", fd);
 	if (!err && flags & COW_EXCL)

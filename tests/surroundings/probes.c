@@ -52,6 +52,25 @@ CASE(probes, reads_that_miss_what_mappings_wrote_are_refused)
 	CHECK(s_marked("./stored"));
 }
 
+CASE(probes, a_region_of_another_page_size_is_refused_by_name_and_left_alone)
+{
+	const size_t summed = offsetof(struct cw_identity, id);
+	struct cw_identity identity;
+	cow_region *region;
+	int fd;
+
+	store_a_region();
+	fd = open("stored", O_RDWR);
+	EQUAL(pread(fd, &identity, sizeof(identity), 0), sizeof(identity));
+	EQUAL(identity.page_size, getpagesize());
+	identity.page_size = 64 * KIB;
+	identity.checksum = cw_hash((char *)&identity + summed, sizeof(identity) - summed);
+	EQUAL(pwrite(fd, &identity, sizeof(identity), 0), sizeof(identity));
+	FAILS(cow_region_open("./stored", 0, 0, &region), ENOTSUP, "page size is 64 KiB");
+	FAILS(cow_region_open_fd(fd, COW_INSPECT, &region), ENOTSUP, "page size is 64 KiB");
+	OK(cow_region_remove("./stored"));
+}
+
 CASE(probes, a_member_on_another_machine_is_refused)
 {
 	cow_region *region;

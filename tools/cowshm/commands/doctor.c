@@ -66,6 +66,10 @@ static void check_platform(json_t *checks)
 		return;
 	add_check(checks, "kernel", FINE,
 		  formatted("%s %s on %s", system.sysname, system.release, system.machine), NULL);
+	add_check(checks, "page-size", platform.page_size == PAGE ? FINE : BROKEN,
+		  formatted("the kernel's pages are of %s", size_text(platform.page_size).text),
+		  "regions need 4 KiB: boot a kernel that has such pages. Until then cowshm run "
+		  "leaves programs alone");
 	add_check(checks, "memory", FINE,
 		  formatted("%s within the machine's and the cgroup's limits",
 			    size_text(platform.memory).text),

@@ -262,9 +262,11 @@ static int run(int argc, char **argv)
 	if (!name && (merging ? cow_region_open(CW_MERGE_REGION, 0, 0, &region) :
 				open_scratch_region("run", &region)))
 		complain("%s; running %s without a region", cow_last_error(), *args);
-	if (region)
+	if (region) {
 		set_variable("COWSHM_REGION", "%s", cow_region_name(region));
-	set_variable("COWSHM_RUN", "1");
+		/* With this, Python imports cowshm, which cannot do without a region. */
+		set_variable("COWSHM_RUN", "1");
+	}
 	if (merging)
 		set_variable("COWSHM_MERGE", "1");
 	else

@@ -10,6 +10,7 @@ enum cow_region_flags {
 	COW_EXCL = 1 << 1,     /* only create: -EEXIST */
 	COW_INSPECT = 1 << 2,  /* look without joining, locking or writing; implies COW_EXISTING */
 	COW_HIGH_FD = 1 << 3,  /* if not yet attached, keep its descriptor off the lowest numbers */
+	COW_SERVE = 1 << 4,    /* let this user's processes join where /proc keeps them out */
 };
 
 /**
@@ -23,9 +24,14 @@ enum cow_region_flags {
  * Racing creators end up in one region. A process is one member however often it opens a region.
  * With COW_INSPECT, only the calls that report work; the others give -EROFS.
  *
+ * A plain name is reached through /proc, which is closed if the members are not dumpable, as after
+ * setuid(), or have another primary group. With COW_SERVE a thread of this process hands the region
+ * to those who come by its name, until it detaches. A forked child serves once it has opened the
+ * region so itself. A process that changes its user keeps the plain names that it has open.
+ *
  * Return: 0, -ENOENT, -EEXIST, -EACCES for another user's region, -EMEDIUMTYPE for a file that is
  * no region, -EPROTONOSUPPORT for a newer format, -EUCLEAN for a damaged one, -EHOSTUNREACH if its
- * members cannot be reached through /proc, -EUSERS if it has 4,096 members; -ENOLCK, -ENODEV or
+ * members cannot be reached, -EUSERS if it has 4,096 members; -ENOLCK, -ENODEV or
  * -ENOTSUP if its file system lacks what safety needs; -ENOTSUP if its page size or the kernel's is
  * not 4 KiB; -EXDEV if it is in use through a mount that
  * shares no locks with this one; -EBUSY if a stopped process of libcowshm 0.1 holds its name.

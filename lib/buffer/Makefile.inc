@@ -9,5 +9,6 @@ core_sources += \
 	lib/buffer/handle.c \
 	lib/buffer/pages.c \
 	lib/buffer/proxy.c \
+	lib/buffer/serve.c \
 	lib/buffer/slot.c \
 	lib/buffer/version.c

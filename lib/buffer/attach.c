@@ -5,6 +5,7 @@
  * so the last release may be what detaches; that is put off until the call has let go of its locks.
  */
 #include <pthread.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -73,7 +74,32 @@ static cow_region *twin_of(const cow_region *fresh)
 	return NULL;
 }
 
-static int enlist(cow_region *fresh, cow_region **out)
+/*
+ * Plain names are each user's own. A process that has changed its user would not find its regions
+ * again, and would make second ones.
+ */
+static bool kept_by_name(const char *name, cow_region **out)
+{
+	cow_region *region;
+
+	if (!name)
+		name = secure_getenv("COWSHM_REGION");
+	if (!name || !*name)
+		return false;
+	pthread_mutex_lock(&list_lock);
+	for (region = regions; region; region = region->next)
+		if (!region->core.inspecting && !strcmp(region->core.identity.name, name) &&
+		    region->core.user != geteuid())
+			break;
+	if (region) {
+		cw_add(&region->opens, 1);
+		*out = region;
+	}
+	pthread_mutex_unlock(&list_lock);
+	return region;
+}
+
+static int enlist(cow_region *fresh, bool serving, cow_region **out)
 {
 	cow_region *region;
 	int err = 0;
@@ -90,6 +116,8 @@ static int enlist(cow_region *fresh, cow_region **out)
 		cw_add(&region->opens, 1);
 		*out = region;
 	}
+	if (region && serving)
+		cw_serve_begin(region);
 	pthread_mutex_unlock(&list_lock);
 	if (region != fresh)
 		detach(fresh);
@@ -98,23 +126,26 @@ static int enlist(cow_region *fresh, cow_region **out)
 
 int cw_attach(const char *name, int fd, size_t limit, unsigned flags, cow_region **out)
 {
-	bool high = flags & COW_HIGH_FD;
+	bool high = flags & COW_HIGH_FD, serving = flags & COW_SERVE;
 	cow_region *fresh;
 	char *memory;
-	int err = cw_os_map(-1, 0, sizeof(*fresh), CW_MAP_ANONYMOUS, &memory);
+	int err;
 
-	if (err)
-		return err;
-	fresh = (cow_region *)memory;
-	flags &= ~COW_HIGH_FD;
+	flags &= ~(COW_HIGH_FD | COW_SERVE);
 	cw_fork_block();
+	if (fd < 0 && !(flags & ~COW_EXISTING) && kept_by_name(name, out))
+		return cw_end(0);
+	err = cw_os_map(-1, 0, sizeof(*fresh), CW_MAP_ANONYMOUS, &memory);
+	if (err)
+		return cw_end(err);
+	fresh = (cow_region *)memory;
 	err = fd < 0 ? cw_region_open(&fresh->core, name, limit, flags) :
 		       cw_region_open_fd(&fresh->core, fd, flags);
 	if (err)
 		cw_os_unmap(fresh, sizeof(*fresh));
 	else if (high && (fd = cw_os_renumber(fresh->core.fd)) >= 0)
 		fresh->core.fd = fd;
-	return cw_end(err ? err : enlist(fresh, out));
+	return cw_end(err ? err : enlist(fresh, serving, out));
 }
 
 void cw_region_retain(cow_region *region)
@@ -157,6 +188,7 @@ void cw_regions_collect(void)
 
 		if (unused(region)) {
 			*link = region->next;
+			cw_serve_end_if_idle();
 			detach(region);
 		} else {
 			link = &region->next;
@@ -168,6 +200,16 @@ void cw_regions_collect(void)
 cow_region *cw_regions(void)
 {
 	return regions;
+}
+
+void cw_regions_lock(void)
+{
+	pthread_mutex_lock(&list_lock);
+}
+
+void cw_regions_unlock(void)
+{
+	pthread_mutex_unlock(&list_lock);
 }
 
 /* Only for tidiness: a rendezvous file that stays is stale, and is swept by the next creator. */

@@ -129,6 +129,7 @@ struct cow_region {
 	struct cw_alias *aliases; /* see alias.c */
 	cow_region *next;
 	struct cw_relay *relay;	    /* while it has watches */
+	struct cw_offer offer; /* its address is 0 unless this process serves the region */
 	struct cw_membership child; /* during a fork */
 	char *copies;		    /* during a fork, instead: copies for the child */
 	size_t copies_size;
@@ -166,7 +167,20 @@ void cw_rcu_synchronize(void);
 void cw_rcu_before_fork(void);
 void cw_rcu_after_fork(bool child);
 
+/* serve.c: all with the list of regions locked, or in a forked child. */
+
+/* COW_SERVE. A failure is only logged. */
+void cw_serve_begin(cow_region *region);
+/* After a region has left the list. */
+void cw_serve_end_if_idle(void);
+/* Serve nothing any more, without waking the thread: a child has none. */
+void cw_serve_forget(void);
+
 /* attach.c */
+
+/* With fork blocked: keep the list of regions as it is. */
+void cw_regions_lock(void);
+void cw_regions_unlock(void);
 
 /* With fork allowed: open a region by @name, or by @fd unless that is negative. */
 int cw_attach(const char *name, int fd, size_t limit, unsigned flags, cow_region **out);

@@ -27,6 +27,7 @@
 #include "os/error.h"
 #include "os/file.h"
 #include "os/memory.h"
+#include "os/socket.h"
 #include "os/testing.h"
 #include "os/wait.h"
 
@@ -215,18 +216,11 @@ static int keeping_failed(const char *call)
 
 static int send_away(int fd)
 {
-	_Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(fd))] = { 0 };
-	struct msghdr message = { .msg_control = control, .msg_controllen = sizeof(control) };
-	struct cmsghdr *header = CMSG_FIRSTHDR(&message);
 	int ends[2], result;
 
 	if (cw_fault(EMFILE) || socketpair(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0, ends))
 		return keeping_failed("socketpair");
-	header->cmsg_len = CMSG_LEN(sizeof(fd));
-	header->cmsg_level = SOL_SOCKET;
-	header->cmsg_type = SCM_RIGHTS;
-	memcpy(CMSG_DATA(header), &fd, sizeof(fd));
-	result = sendmsg(ends[0], &message, MSG_DONTWAIT) < 0 ? keeping_failed("sendmsg") : 0;
+	result = cw_os_socket_pass(ends[0], 0, NULL, 0, fd) ? keeping_failed("sendmsg") : 0;
 	close(ends[0]);
 	if (!result)
 		result = cw_os_dup(ends[1]);

@@ -68,8 +68,12 @@ int cw_os_memfd(const char *name)
 {
 	int fd = above_stdio(cw_fault(EMFILE) ? -1 : memfd_create(name, MFD_CLOEXEC), name);
 
+	/*
+	 * Only those get at it who have a descriptor, or may trace a process that has. One that has
+	 * changed its user since must still be able to open it anew, for a forked child's lock.
+	 */
 	if (fd >= 0)
-		fchmod(fd, 0600);
+		fchmod(fd, 0666);
 	return fd;
 }
 

@@ -7,7 +7,7 @@
 
 /*
  * Each gives a close-on-exec descriptor above 2, so that a program with a closed stdout cannot
- * print into it, or a negative errno with the detail set. New files have mode 0600.
+ * print into it, or a negative errno with the detail set. Files in folders get mode 0600.
  */
 int cw_os_open(int folder, const char *path, int flags);
 int cw_os_memfd(const char *name);

@@ -2,6 +2,7 @@
 #include "os/socket.h"
 
 #include <poll.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -10,6 +11,7 @@
 
 #include "os/error.h"
 #include "os/file.h"
+#include "os/wait.h"
 
 #define PREFIX "\0cowshm-"
 #define DIGITS 16
@@ -124,6 +126,57 @@ void cw_os_socket_drain(struct cw_socket socket)
 	struct mmsghdr nothing[DRAIN_MAX] = { 0 };
 
 	syscall(SYS_recvmmsg, socket.fd, nothing, DRAIN_MAX, MSG_DONTWAIT, NULL);
+}
+
+int cw_os_socket_pass(int via, uint64_t address, const void *bytes, size_t size, int fd)
+{
+	_Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(fd))] = { 0 };
+	struct sockaddr_un name = spell(address);
+	struct msghdr message = { .msg_name = address ? &name : NULL,
+				  .msg_namelen = address ? ADDRESS_SIZE : 0,
+				  .msg_iov = &(struct iovec){ (void *)bytes, size },
+				  .msg_iovlen = 1,
+				  .msg_control = control,
+				  .msg_controllen = sizeof(control) };
+	struct cmsghdr *header = CMSG_FIRSTHDR(&message);
+
+	header->cmsg_len = CMSG_LEN(sizeof(fd));
+	header->cmsg_level = SOL_SOCKET;
+	header->cmsg_type = SCM_RIGHTS;
+	memcpy(CMSG_DATA(header), &fd, sizeof(fd));
+	if (syscall(SYS_sendmsg, via, &message, MSG_DONTWAIT | MSG_NOSIGNAL) < 0)
+		return cw_minus_errno();
+	return 0;
+}
+
+int cw_os_socket_take(int from, void *bytes, size_t size)
+{
+	_Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))] = { 0 };
+	/* Without the padding, into which the kernel would put a second descriptor. */
+	struct msghdr message = { .msg_iov = &(struct iovec){ bytes, size },
+				  .msg_iovlen = 1,
+				  .msg_control = control,
+				  .msg_controllen = CMSG_LEN(sizeof(int)) };
+	ssize_t got = syscall(SYS_recvmsg, from, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+	const struct cmsghdr *header = got < 0 ? NULL : CMSG_FIRSTHDR(&message);
+	int fd;
+
+	if (!header || header->cmsg_type != SCM_RIGHTS || header->cmsg_len != CMSG_LEN(sizeof(fd)))
+		return -ENOMSG;
+	memcpy(&fd, CMSG_DATA(header), sizeof(fd));
+	if (got == (ssize_t)size)
+		return fd;
+	syscall(SYS_close, fd);
+	return -ENOMSG;
+}
+
+bool cw_os_socket_await(int from, uint64_t deadline)
+{
+	uint64_t now = cw_os_now_ns(), left = deadline - MIN(now, deadline);
+	struct timespec most = { left / (1000 * CW_MS), left % (1000 * CW_MS) };
+	struct pollfd wanted = { .fd = from, .events = POLLIN };
+
+	return syscall(SYS_ppoll, &wanted, 1, &most, NULL, 0) > 0;
 }
 
 uint64_t cw_os_network(void)

@@ -72,7 +72,8 @@ static bool is_mapped_file(const char *at)
 		close(fd);
 	pthread_setcancelstate(cancel_state, NULL);
 	errno = saved;
-	return entry & PAGEMAP_FILE;
+	/* In doubt it is: a process that is not dumpable cannot open its own pagemap. */
+	return fd < 0 || entry & PAGEMAP_FILE;
 }
 
 /* A copy loads if something was read since the block was allocated, or if its source was. */

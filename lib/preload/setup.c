@@ -8,6 +8,7 @@
 #include <string.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <ucontext.h>
 #include <unistd.h>
@@ -116,6 +117,8 @@ static cow_region *region;
 static void open_region(void)
 {
 	const char *name = region_name ? region_name : secure_getenv("COWSHM_REGION");
+	/* A guest starts no thread while others can get in without one. */
+	unsigned serve = cw_merging && prctl(PR_GET_DUMPABLE) != 1 ? COW_SERVE : 0;
 
 	if (!name || !*name)
 		name = cw_merging ? CW_MERGE_REGION : NULL;
@@ -123,7 +126,7 @@ static void open_region(void)
 		join_tally();
 	if (space_is_limited())
 		return;
-	if (!cow_region_open(name, 0, COW_HIGH_FD, &region))
+	if (!cow_region_open(name, 0, COW_HIGH_FD | serve, &region))
 		cw_descriptor_guard(region);
 	else if (reporting)
 		dprintf(STDERR_FILENO, "cowshm: %s\n", cow_last_error());

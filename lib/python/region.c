@@ -2,6 +2,8 @@
 /* _core.Region: one open of a region, which lasts as long as the object. */
 #include "module.h"
 
+#include <sys/prctl.h>
+
 static void close_handle(void *region)
 {
 	cow_region_close(region);
@@ -271,4 +273,13 @@ static PyObject *remove_region(PyObject *Py_UNUSED(module), PyObject *args)
 	return PyArg_ParseTuple(args, "y", &name) ? cw_done(cow_region_remove(name)) : NULL;
 }
 
-PyMethodDef cw_region_functions[] = { { "remove_region", remove_region, METH_VARARGS }, { NULL } };
+static PyObject *dumpable(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
+{
+	return PyBool_FromLong(prctl(PR_GET_DUMPABLE) == 1);
+}
+
+PyMethodDef cw_region_functions[] = {
+	{ "dumpable", dumpable, METH_NOARGS },
+	{ "remove_region", remove_region, METH_VARARGS },
+	{ NULL },
+};

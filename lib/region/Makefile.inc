@@ -19,6 +19,7 @@ core_sources += \
 	lib/region/member.c \
 	lib/region/migrate.c \
 	lib/region/name.c \
+	lib/region/offer.c \
 	lib/region/open.c \
 	lib/region/pin.c \
 	lib/region/probe.c \

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /*
- * The folder of plain names. Nothing here waits. -EAGAIN says that another process changed
+ * The folder of plain names. No change to it waits. -EAGAIN says that another process changed
  * something, and -EBUSY that one of libcowshm 0.1 is in the way: start again from the name.
  */
 #ifndef CW_REGION_FOLDER_H
@@ -33,5 +33,15 @@ int cw_entry_join(const struct cw_entry *entry, struct cw_anchor *anchor);
 int cw_entry_distrust(const struct cw_entry *entry);
 /* Make the name missing, unless it has become live since it was looked up. */
 int cw_entry_remove(const struct cw_entry *entry);
+
+/* offer.c */
+
+/* Say where the member in entry @member of the region serves its memfd. */
+int cw_entry_offer(const struct cw_entry *entry, uint32_t member, const struct cw_offer *offer);
+/*
+ * Open the memfd through such a member. This alone waits, for up to a second: -ETIMEDOUT if those
+ * that were asked have not answered, and -ENOENT if there is none.
+ */
+int cw_entry_ask(const struct cw_entry *entry, int flags);
 
 #endif

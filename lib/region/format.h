@@ -378,6 +378,13 @@ struct cw_record {
 	uint64_t route; /* if all who joined came by one: its device, plus @inode */
 };
 
+/* After the record, in the same file: offer N is that of the member in entry N. All hints. */
+struct cw_offer {
+	uint64_t address; /* of its process's socket, or 0 */
+	uint64_t key[2];  /* random: what to send there */
+	uint64_t reserved;
+};
+
 /*
  * A twin: a copy of some process's block of memory, which others with the same bytes map instead of
  * keeping their own. This record holds the CW_BUFFER that has the pages, so that no user of those
@@ -393,6 +400,7 @@ struct cw_twin {
 };
 
 _Static_assert(sizeof(struct cw_twin) == 32, "the format is fixed");
+_Static_assert(sizeof(struct cw_offer) == 32 && sizeof(struct cw_record) <= 32, "offers fit");
 _Static_assert(sizeof(struct cw_identity) == 256, "the format is fixed");
 _Static_assert(sizeof(struct cw_header) == 4096, "the format is fixed");
 _Static_assert(sizeof(struct cw_member) == 64, "the format is fixed");

@@ -170,8 +170,6 @@ int cw_region_map(struct cw_region *r)
 
 	if (fstat(r->fd, &status))
 		return cw_fail_errno("stat");
-	if (status.st_uid != geteuid() && geteuid())
-		return cw_fail(EACCES, "it belongs to user %u", status.st_uid);
 	err = cw_region_identify(r->fd, &r->identity);
 	if (err)
 		return err;

@@ -78,13 +78,27 @@ static void take_own_name(struct cw_region *r)
 		cw_os_path_of(r->fd, r->name, sizeof(r->name));
 }
 
+/* Whoever can write to a region can harm its members, so a stranger's file is not used. */
+static int check_owner(const struct cw_region *r)
+{
+	struct stat status;
+
+	if (fstat(r->fd, &status))
+		return cw_fail_errno("stat");
+	if (status.st_uid != r->user && r->user)
+		return cw_fail(EACCES, "it belongs to user %u", status.st_uid);
+	return 0;
+}
+
 /* @fd may be the error of opening it. */
 static int map_or_close(struct cw_region *r, int fd)
 {
 	int err;
 
 	r->fd = fd;
-	err = fd < 0 ? fd : cw_region_map(r);
+	err = fd < 0 ? fd : check_owner(r);
+	if (!err)
+		err = cw_region_map(r);
 	if (err) {
 		err = cw_region_failed(r, err);
 		cw_region_close(r);
@@ -100,6 +114,7 @@ static int begin_opening(struct cw_region *r, unsigned *flags)
 			       "open a region: this kernel's page size is %d KiB, and cowshm works "
 			       "only with %zu KiB",
 			       getpagesize() >> 10, CW_PAGE >> 10);
+	r->user = geteuid();
 	r->inspecting = *flags & COW_INSPECT;
 	if (r->inspecting)
 		*flags |= COW_EXISTING;

@@ -52,6 +52,7 @@ struct cw_region {
 	uint64_t reaped_ms;
 	uint64_t stuck_epoch; /* 1 + the epoch in which a brief wait for the lock last ran out */
 	int fd;		      /* use cw_region_fd() */
+	uid_t user; /* as whom the process opened it */
 	dev_t device;
 	ino_t inode;
 	uint64_t search_after_ns; /* for a lost descriptor, through /proc */
@@ -153,6 +154,8 @@ int cw_rendezvous_adopt(struct cw_region *r);
 /* Another anchor for the name, for a child, which then inherits it. It may stay empty. */
 int cw_rendezvous_pass_on(struct cw_region *r, struct cw_anchor *anchor);
 void cw_rendezvous_inherit(struct cw_region *r, struct cw_anchor *anchor);
+/* Tell those who come by the name where this member serves the memfd. */
+int cw_rendezvous_offer(struct cw_region *r, const struct cw_offer *offer);
 /* Have others look for the members, should the name's lock be lost. */
 void cw_rendezvous_distrust(struct cw_region *r);
 void cw_rendezvous_witness(const struct cw_anchor *anchor);

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /*
  * How a plain name leads to a memfd. A file of that name, in a folder of the user's own, says which
- * inode it is; the memfd is then opened through /proc, from any member.
+ * inode it is; the memfd is then opened through /proc, from any member, or else asked of one.
  */
 #include <dirent.h>
 #include <fcntl.h>
@@ -31,6 +31,7 @@ struct errand {
 	bool patient; /* whether to wait for what is not another's progress */
 	struct cw_region *r;
 	struct cw_anchor *anchor;
+	const struct cw_offer *offer;
 	size_t limit;
 	unsigned flags;
 	bool live, created;
@@ -146,7 +147,7 @@ static int create(const struct cw_entry *entry, struct errand *errand)
 static int open_step(const struct cw_entry *entry, struct errand *errand)
 {
 	bool inspecting = errand->r->inspecting;
-	int fd, err;
+	int access = inspecting ? O_RDONLY : O_RDWR, fd, err;
 
 	if (!entry->live) {
 		err = cw_entry_remove(entry);
@@ -156,15 +157,17 @@ static int open_step(const struct cw_entry *entry, struct errand *errand)
 	}
 	if (errand->flags & COW_EXCL)
 		return cw_fail(EEXIST, "it exists");
-	fd = cw_rendezvous_reach(entry->name, entry->record.inode, entry->record.pid,
-				 inspecting ? O_RDONLY : O_RDWR);
+	fd = cw_rendezvous_reach(entry->name, entry->record.inode, entry->record.pid, access);
 	if (fd == -ENOENT)
-		return cw_fail(
-			EHOSTUNREACH,
-			"it has members (the last to join was pid %" PRId64
-			"), but none can be reached through /proc (another pid namespace, or "
-			"not dumpable): use a file region",
-			entry->record.pid);
+		fd = cw_entry_ask(entry, access);
+	errand->patient = fd != -ETIMEDOUT;
+	if (fd == -ENOENT || fd == -ETIMEDOUT)
+		return cw_fail(EHOSTUNREACH,
+			       "it has members (the last to join was pid %" PRId64
+			       "), but none can be reached through /proc (another pid namespace or "
+			       "group, or not dumpable), and %s: use a file region",
+			       entry->record.pid,
+			       fd == -ENOENT ? "none serves it" : "those that serve it do not answer");
 	if (fd < 0 || inspecting || !(err = join(entry, entry->record.inode, errand->anchor)))
 		return fd;
 	close(fd);
@@ -206,7 +209,22 @@ static int pass_on_step(const struct cw_entry *entry, struct errand *errand)
 
 int cw_rendezvous_pass_on(struct cw_region *r, struct cw_anchor *anchor)
 {
+	/* The child will be of another user, whose names are others. */
+	if (r->user != geteuid())
+		return 0;
 	return run(r->name, &(struct errand){ .step = pass_on_step, .r = r, .anchor = anchor });
+}
+
+static int offer_step(const struct cw_entry *entry, struct errand *errand)
+{
+	if (!entry->live || entry->record.inode != errand->r->inode)
+		return cw_fail(ENOENT, "it has lost its name");
+	return cw_entry_offer(entry, errand->r->self.entry, errand->offer);
+}
+
+int cw_rendezvous_offer(struct cw_region *r, const struct cw_offer *offer)
+{
+	return run(r->name, &(struct errand){ .step = offer_step, .r = r, .offer = offer });
 }
 
 static int distrust_step(const struct cw_entry *entry, struct errand *errand)
@@ -245,7 +263,8 @@ void cw_rendezvous_leave(struct cw_region *r)
 		return;
 	cw_os_unmap(page, CW_PAGE);
 	cw_os_anchor_drop(&r->rendezvous);
-	run(r->name, &(struct errand){ .step = tidy_step, .r = r });
+	if (r->user == geteuid())
+		run(r->name, &(struct errand){ .step = tidy_step, .r = r });
 }
 
 static int remove_step(const struct cw_entry *entry, struct errand *errand)

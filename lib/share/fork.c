@@ -342,6 +342,7 @@ static void after_fork_in_child(void)
 	int saved = errno;
 
 	cw_rcu_after_fork(true);
+	cw_serve_forget();
 	for (cow_region *region = cw_regions(); region; region = region->next) {
 		for (int shard = 0; shard < CW_SHARDS; shard++)
 			for (int size = 0; size < CW_CLASSES; size++)

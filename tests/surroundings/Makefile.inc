@@ -7,6 +7,7 @@ tests_surroundings_surroundings_SOURCES = \
 	tests/surroundings/names.c \
 	tests/surroundings/networks.c \
 	tests/surroundings/overlay.c \
+	tests/surroundings/privileges.c \
 	tests/surroundings/probes.c \
 	tests/surroundings/stopped.c
 tests_surroundings_surroundings_CPPFLAGS = $(test_cppflags)

@@ -3,6 +3,7 @@
 
 #include <endian.h>
 #include <ftw.h>
+#include <grp.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sched.h>
@@ -65,6 +66,23 @@ void s_own_mounts(void)
 		       tell("/proc/self/uid_map", user) && tell("/proc/self/gid_map", group) &&
 		       !mount("", "/", "", MS_REC | MS_PRIVATE, NULL),
 	       "user and mount namespaces are not allowed");
+}
+
+void s_need_users(void)
+{
+	s_need(!geteuid() && !chown(".", 65534, 65534) && !chown(".", 0, 0),
+	       "becoming other users needs root");
+	OK(chmod(".", 01777));
+}
+
+void s_become(uid_t user, gid_t group)
+{
+	s_need_users();
+	OK(setgroups(0, NULL));
+	OK(setgid(group));
+	OK(setuid(user));
+	/* The change has undone it. */
+	OK(prctl(PR_SET_PDEATHSIG, SIGKILL));
 }
 
 cow_region *s_open(const char *name, unsigned flags)

@@ -27,6 +27,10 @@ void s_run(void (*test)(void));
 void s_need(bool able, const char *why);
 /* Become root of a new user namespace, with mounts of its own. */
 void s_own_mounts(void);
+/* Skip unless this process may become other users, and open the test's folder to them. */
+void s_need_users(void);
+/* That, and become one, with no other groups. */
+void s_become(uid_t user, gid_t group);
 /* Run the block that follows in a child, and wait for it. */
 #define APART() for (pid_t apart = t_fork(); !apart || (t_join(apart), false); t_exit())
 

@@ -23,7 +23,7 @@ import numpy as np
 from . import _core
 from ._arrays import Framework, check_framework, dtype_name, is_plain, is_tensor
 from ._pack import INLINE_MAX, Block, Packer, from_buffer, unpack
-from ._region import Region
+from ._region import meet
 
 _NAME = "checkpoint"
 # Holds the path as plain bytes, for the tool to show.
@@ -246,7 +246,7 @@ def load(path: str | os.PathLike[str], *, framework: Framework = "numpy", dtype:
         raise ValueError(f"load {os.fspath(path)!r}: it is neither a regular file nor a folder")
     name = None if dtype is None else _float_name(dtype)
     framework = "torch" if _is_torchs(dtype) else framework
-    region = Region(f"load-{_identity(file, name)}")._open()
+    region = meet(f"load-{_identity(file, name)}")
     source = (
         _TorchFile(file, region, name)
         if _is_torch_file(file)

@@ -7,6 +7,7 @@ name attach() in this module, so it must stay.
 """
 
 import contextlib
+import errno
 import operator
 import os
 import threading
@@ -136,12 +137,25 @@ def attach(name: str) -> Region:
     return Region(name, create=False)
 
 
+def meet(name: str, serve: bool = True) -> _core.Region:
+    """The region in which unrelated processes share; if they cannot, one of this process's own."""
+    try:
+        return _core.Region(os.fsencode(name), 0, _core.SERVE if serve else 0)
+    except OSError as error:
+        if error.errno != errno.EHOSTUNREACH:
+            raise
+    return Region()._open()
+
+
 class _Job:
     """The default region. `creator` is the pid that made it, if that was at import."""
 
     def __init__(self) -> None:
         inherited = os.environ.get("COWSHM_REGION") or None
-        self.enter(Region(inherited))
+        # As in the preload, a thread is started only where nobody could get in otherwise.
+        merging = os.environ.get("COWSHM_MERGE")
+        met = meet(inherited, not _core.dumpable()) if inherited and merging else None
+        self.enter(attach(met.name) if met else Region(inherited))
         self.creator = None if inherited else os.getpid()
 
     def enter(self, region: Region) -> None:

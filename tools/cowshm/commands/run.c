@@ -257,10 +257,12 @@ static int run(int argc, char **argv)
 	cow_set_timeout(TIMEOUT_MS);
 	if (add_preload(merging))
 		return STATUS_NOT_STARTED;
-	if (name && status_of(cow_region_open(name, 0, 0, &region)))
+	if (name && status_of(cow_region_open(name, 0, merging ? COW_SERVE : 0, &region)))
 		return STATUS_NOT_STARTED;
-	if (!name && (merging ? cow_region_open(CW_MERGE_REGION, 0, 0, &region) :
-				open_scratch_region("run", &region)))
+	if (!name && merging &&
+	    cow_region_open(CW_MERGE_REGION, 0, COW_SERVE, &region) == -EHOSTUNREACH)
+		complain("%s; %s merges only within this run", cow_last_error(), *args);
+	if (!region && open_scratch_region("run", &region))
 		complain("%s; running %s without a region", cow_last_error(), *args);
 	if (region) {
 		set_variable("COWSHM_REGION", "%s", cow_region_name(region));

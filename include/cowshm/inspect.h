@@ -196,6 +196,19 @@ COW_API int cow_survey_extents(const cow_survey *survey,
 COW_API int cow_peek_bytes(cow_region *region, const char *name, uint64_t *stamp, size_t offset,
 			   size_t size, void *to);
 
+/**
+ * cow_peek_copy() - cow_lookup_newer() for a region that is open with COW_INSPECT.
+ * @into: a region that this process is a member of, which gets the copy.
+ *
+ * It copies one publication whole, with its description and all that is attached, and needs only
+ * the right to read the file. It looks for a newer one every 10 ms.
+ *
+ * Return: 0, -ETIMEDOUT, -EINTR, -EPROTOTYPE, -EUCLEAN, as cow_alloc(), or -ESTALE if the name was
+ * published anew during each of 100 tries.
+ */
+COW_API int cow_peek_copy(cow_region *region, const char *name, uint64_t *version, int timeout_ms,
+			  cow_region *into, cow_buf **out);
+
 /* What the library has found out about this process's machine, kernel and cgroup. */
 struct cow_platform {
 	const char *simd;	 /* the copy kernels in use: "avx512", "avx2" or "portable" */

@@ -39,6 +39,22 @@ enum cow_region_flags {
 COW_API int cow_region_open(const char *name, size_t limit, unsigned flags, cow_region **out);
 
 /**
+ * cow_region_open_group() - Attach to a file region that the users of a group share.
+ * @group: its number. Another user's region is opened only if it has this group.
+ * @mode: for a new file, whatever the umask: 0660 lets the group join, 0640 lets it open with
+ *        COW_INSPECT and read, and 0600 keeps it out. An existing file is left as it is.
+ *
+ * Members trust each other: each can read and change all that is in the region. Those who may only
+ * read the file cannot change it. cow_region_open() and cow_region_open_fd() take @group and @mode
+ * from $COWSHM_GROUP and $COWSHM_MODE, if set; the mode is 0660 by default.
+ *
+ * Return: as cow_region_open(); -EINVAL for a plain name or another mode; -EPERM if the creator is
+ * not in @group.
+ */
+COW_API int cow_region_open_group(const char *path, size_t limit, unsigned flags, unsigned group,
+				  unsigned mode, cow_region **out);
+
+/**
  * cow_region_open_fd() - Attach to the region behind a descriptor, which stays the caller's.
  */
 COW_API int cow_region_open_fd(int fd, unsigned flags, cow_region **out);

@@ -124,7 +124,8 @@ static int enlist(cow_region *fresh, bool serving, cow_region **out)
 	return err;
 }
 
-int cw_attach(const char *name, int fd, size_t limit, unsigned flags, cow_region **out)
+int cw_attach(const char *name, int fd, size_t limit, unsigned flags, struct cw_access access,
+	      cow_region **out)
 {
 	bool high = flags & COW_HIGH_FD, serving = flags & COW_SERVE;
 	cow_region *fresh;
@@ -133,12 +134,13 @@ int cw_attach(const char *name, int fd, size_t limit, unsigned flags, cow_region
 
 	flags &= ~(COW_HIGH_FD | COW_SERVE);
 	cw_fork_block();
-	if (fd < 0 && !(flags & ~COW_EXISTING) && kept_by_name(name, out))
+	if (fd < 0 && !access.grouped && !(flags & ~COW_EXISTING) && kept_by_name(name, out))
 		return cw_end(0);
 	err = cw_os_map(-1, 0, sizeof(*fresh), CW_MAP_ANONYMOUS, &memory);
 	if (err)
 		return cw_end(err);
 	fresh = (cow_region *)memory;
+	fresh->core.access = access;
 	err = fd < 0 ? cw_region_open(&fresh->core, name, limit, flags) :
 		       cw_region_open_fd(&fresh->core, fd, flags);
 	if (err)

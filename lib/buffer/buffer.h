@@ -183,7 +183,8 @@ void cw_regions_lock(void);
 void cw_regions_unlock(void);
 
 /* With fork allowed: open a region by @name, or by @fd unless that is negative. */
-int cw_attach(const char *name, int fd, size_t limit, unsigned flags, cow_region **out);
+int cw_attach(const char *name, int fd, size_t limit, unsigned flags, struct cw_access access,
+	      cow_region **out);
 /* With fork allowed: block it, as a member of @region. It is allowed again on failure. */
 int cw_begin(cow_region *region);
 /* The same for calls that only look, which an inspector may make. */

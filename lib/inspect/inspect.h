@@ -59,6 +59,11 @@ static inline bool cw_survey_spare(const cow_survey *survey, uint32_t context)
 /* peek.c: @context is a private copy. */
 
 int cw_unreadable(const struct cw_reader *reader, uint32_t index);
+/* A copy of a context, or of none if @index is out of range. */
+struct cw_context cw_context_at(const struct cw_region *r, uint32_t index);
+/* Copy bytes of a buffer, a version or a view that is part of the value of @name. */
+int cw_read_value(struct cw_reader *reader, const char *name, uint32_t index, uint64_t offset,
+		  size_t size, char *to);
 /* The head of a CW_VIEW, if it agrees with the size of its context. */
 bool cw_fetch_view(struct cw_reader *reader, const struct cw_context *context,
 		   struct cw_view_record *view);

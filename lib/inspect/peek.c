@@ -57,7 +57,7 @@ int cw_fetch_version(struct cw_reader *reader, const struct cw_context *context,
 	return 0;
 }
 
-static struct cw_context context_at(const struct cw_region *r, uint32_t index)
+struct cw_context cw_context_at(const struct cw_region *r, uint32_t index)
 {
 	return r->contexts[index < cw_table_top(r, CW_CONTEXTS) ? index : 0];
 }
@@ -65,7 +65,7 @@ static struct cw_context context_at(const struct cw_region *r, uint32_t index)
 static int read_part(struct cw_reader *reader, uint32_t index, enum cw_kind kind, uint64_t at,
 		     size_t size, char *to)
 {
-	struct cw_context context = context_at(reader->r, index);
+	struct cw_context context = cw_context_at(reader->r, index);
 
 	if (context.kind != kind || !cw_fetch(reader, &context, at, size, to))
 		return cw_unreadable(reader, index);
@@ -92,10 +92,10 @@ static int read_layers(struct cw_reader *reader, const struct cw_version *versio
 	return err;
 }
 
-static int read_value(struct cw_reader *reader, const char *name, uint32_t index, uint64_t offset,
-		      size_t size, char *to)
+int cw_read_value(struct cw_reader *reader, const char *name, uint32_t index, uint64_t offset,
+		  size_t size, char *to)
 {
-	struct cw_context context = context_at(reader->r, index);
+	struct cw_context context = cw_context_at(reader->r, index);
 	struct cw_view_record view = { .target = index };
 	bool is_view = context.kind == CW_VIEW;
 	struct cw_version *version = NULL;
@@ -107,7 +107,7 @@ static int read_value(struct cw_reader *reader, const char *name, uint32_t index
 			       name);
 	if (is_view && !cw_fetch_view(reader, &context, &view))
 		return cw_unreadable(reader, index);
-	context = context_at(reader->r, view.target);
+	context = cw_context_at(reader->r, view.target);
 	if (context.kind == CW_VERSION &&
 	    (err = cw_fetch_version(reader, &context, view.target, &version)))
 		return err;
@@ -151,7 +151,7 @@ int cow_peek_bytes(cow_region *region, const char *name, uint64_t *stamp, size_t
 	if (!value && !*stamp)
 		return cw_name_missing(reader.r, name);
 	if (!*stamp || *stamp == found)
-		err = read_value(&reader, name, value, offset, size, to);
+		err = cw_read_value(&reader, name, value, offset, size, to);
 	/* Keeps the loads below behind the reading of the bytes. */
 	cw_fence(__ATOMIC_ACQUIRE);
 	if ((*stamp && *stamp != found) || cw_name_value(reader.r, name) != value ||

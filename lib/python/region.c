@@ -13,13 +13,18 @@ static PyObject *region_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNU
 {
 	cow_region *region;
 	const char *name;
-	unsigned flags;
+	unsigned flags, group = 0, mode = 0;
 	size_t limit;
+	bool grouped;
 	int err;
 
-	if (!PyArg_ParseTuple(args, "yO&I", &name, cw_to_size, &limit, &flags))
+	if (!PyArg_ParseTuple(args, "yO&I|II", &name, cw_to_size, &limit, &flags, &group, &mode))
 		return NULL;
-	WAITING(BULK_SIZE, err, cow_region_open(name, limit, flags, &region));
+	grouped = PyTuple_Size(args) > 3;
+	WAITING(BULK_SIZE, err,
+		grouped ?
+			cow_region_open_group(name, limit, flags, group, mode, &region) :
+			cow_region_open(name, limit, flags, &region));
 	return err ? cw_raise(err) : cw_object_new(type, region, close_handle);
 }
 
@@ -147,22 +152,28 @@ struct lookup {
 	uint64_t version;
 	PyObject *create, *made; /* kept, should publishing it have to be tried again */
 	cow_buf *buf;
+	cow_region *into; /* for a copy, if @region is only inspected */
 };
 
 static int try_newer(void *arg, int timeout_ms)
 {
 	struct lookup *job = arg;
 
+	if (job->into)
+		return cow_peek_copy(job->region, job->name, &job->version, timeout_ms, job->into,
+				     &job->buf);
 	return cow_lookup_newer(job->region, job->name, &job->version, timeout_ms, &job->buf);
 }
 
 static PyObject *region_lookup(PyObject *self, PyObject *args)
 {
 	struct lookup job = { cw_handle_of(self) };
-	PyObject *seconds, *buffer;
+	PyObject *seconds, *buffer, *into = NULL;
 
-	if (!PyArg_ParseTuple(args, "sO&O", &job.name, cw_to_size, &job.version, &seconds))
+	if (!PyArg_ParseTuple(args, "sO&O|O!", &job.name, cw_to_size, &job.version, &seconds,
+			      Py_TYPE(self), &into))
 		return NULL;
+	job.into = into ? cw_handle_of(into) : NULL;
 	buffer = cw_buffer_new(cw_wait(seconds, try_newer, &job), &job.buf);
 	return Py_BuildValue("NK", buffer, job.version);
 }

@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
 core_sources += \
+	lib/region/access.c \
 	lib/region/alive.c \
 	lib/region/alloc.c \
 	lib/region/backlog.c lib/region/backlog.h \

@@ -232,6 +232,14 @@ static struct reading read_name(struct cw_region *r, const char *name)
 	}
 }
 
+uint32_t cw_name_publication(struct cw_region *r, const char *name, uint64_t *version)
+{
+	struct reading seen = read_name(r, name);
+
+	*version = seen.version;
+	return seen.value;
+}
+
 static int judge(struct cw_region *r, const char *name, struct reading seen,
 		 enum cow_name_kind kind, uint64_t version)
 {

@@ -44,7 +44,9 @@ static int create_file(struct cw_region *r, size_t limit)
 	fd = cw_os_open(AT_FDCWD, draft, O_RDWR | O_CREAT | O_EXCL);
 	if (fd < 0)
 		return fd;
-	err = format_file(r, fd, limit);
+	err = cw_access_grant(&r->access, fd);
+	if (!err)
+		err = format_file(r, fd, limit);
 	if (!err && !renameat2(AT_FDCWD, draft, AT_FDCWD, path, RENAME_NOREPLACE))
 		return fd;
 	if (!err && errno != EINVAL && errno != ENOSYS)
@@ -59,8 +61,12 @@ static int create_file(struct cw_region *r, size_t limit)
 
 static int open_file(struct cw_region *r, size_t limit, unsigned flags)
 {
-	int fd = flags & COW_EXCL ? -ENOENT : cw_os_open(AT_FDCWD, r->name, access_mode(r));
+	int fd = cw_access_choose(&r->access);
 
+	if (!fd)
+		fd = flags & COW_EXCL ? -ENOENT : cw_os_open(AT_FDCWD, r->name, access_mode(r));
+	if (fd == -EACCES)
+		return cw_access_denied(r->name, !r->inspecting);
 	if (fd != -ENOENT || flags & COW_EXISTING)
 		return fd;
 	fd = create_file(r, limit);
@@ -78,25 +84,13 @@ static void take_own_name(struct cw_region *r)
 		cw_os_path_of(r->fd, r->name, sizeof(r->name));
 }
 
-/* Whoever can write to a region can harm its members, so a stranger's file is not used. */
-static int check_owner(const struct cw_region *r)
-{
-	struct stat status;
-
-	if (fstat(r->fd, &status))
-		return cw_fail_errno("stat");
-	if (status.st_uid != r->user && r->user)
-		return cw_fail(EACCES, "it belongs to user %u", status.st_uid);
-	return 0;
-}
-
 /* @fd may be the error of opening it. */
 static int map_or_close(struct cw_region *r, int fd)
 {
 	int err;
 
 	r->fd = fd;
-	err = fd < 0 ? fd : check_owner(r);
+	err = fd < 0 ? fd : cw_access_trust(&r->access, fd);
 	if (!err)
 		err = cw_region_map(r);
 	if (err) {
@@ -141,6 +135,8 @@ int cw_region_open(struct cw_region *r, const char *name, size_t limit, unsigned
 	if (strlen(name) >= sizeof(r->name))
 		return cw_fail(ENAMETOOLONG, "open a region: its path is over %d bytes", PATH_MAX);
 	memcpy(r->name, name, strlen(name) + 1);
+	if (!strchr(name, '/') && r->access.grouped)
+		return cw_fail(EINVAL, "region '%s': only a path can be shared with a group", name);
 	if (!strchr(name, '/'))
 		return map_or_close(r, cw_rendezvous_open(r, limit, flags));
 	err = map_or_close(r, open_file(r, limit, flags));
@@ -156,7 +152,7 @@ int cw_region_open_fd(struct cw_region *r, int fd, unsigned flags)
 	snprintf(r->name, sizeof(r->name), "descriptor %d", fd);
 	if (!err && flags & COW_EXCL)
 		err = cw_fail(EEXIST, "region '%s': it exists", r->name);
-	if (!err)
+	if (!err && !(err = cw_access_choose(&r->access)))
 		err = map_or_close(r, cw_os_dup(fd));
 	if (err)
 		return err;

@@ -35,6 +35,12 @@ struct cw_membership {
 	struct cw_anchor name;	 /* for a child that cannot inherit the region's rendezvous */
 };
 
+/* The group whose file regions are trusted, and that a new one is given to, with this mode. */
+struct cw_access {
+	bool grouped;
+	unsigned group, mode;
+};
+
 /* Private to the process. */
 struct cw_region {
 	char *window;
@@ -52,6 +58,7 @@ struct cw_region {
 	uint64_t reaped_ms;
 	uint64_t stuck_epoch; /* 1 + the epoch in which a brief wait for the lock last ran out */
 	int fd;		      /* use cw_region_fd() */
+	struct cw_access access;
 	uid_t user; /* as whom the process opened it */
 	dev_t device;
 	ino_t inode;
@@ -113,7 +120,18 @@ int cw_region_identify(int fd, struct cw_identity *identity);
 /* Map the window of r->fd. */
 int cw_region_map(struct cw_region *r);
 
-/* open.c: @r starts zeroed, and is not yet a member afterwards. */
+/* access.c */
+
+/* Take it from the environment unless it has a group, and check it. */
+int cw_access_choose(struct cw_access *access);
+/* For a new file, before it has its name. */
+int cw_access_grant(const struct cw_access *access, int fd);
+/* -EACCES for the file of a stranger. */
+int cw_access_trust(const struct cw_access *access, int fd);
+/* After opening gave -EACCES: give that, with the reason as the detail. */
+int cw_access_denied(const char *path, bool writing);
+
+/* open.c: @r starts zeroed but for its access, and is not yet a member afterwards. */
 
 int cw_region_open(struct cw_region *r, const char *name, size_t limit, unsigned flags);
 int cw_region_open_fd(struct cw_region *r, int fd, unsigned flags);
@@ -511,6 +529,8 @@ bool cw_name_newer(struct cw_region *r, const char *name, uint64_t version);
 struct cw_event *cw_name_event(struct cw_region *r, const char *name);
 /* While observing: the context that a published name holds, or 0. */
 uint32_t cw_name_value(struct cw_region *r, const char *name);
+/* From anywhere: that context and its version, of one instant. */
+uint32_t cw_name_publication(struct cw_region *r, const char *name, uint64_t *version);
 /* While observing: the version of a name, or 0. */
 uint64_t cw_name_version(struct cw_region *r, const char *name);
 int cw_name_list(struct cw_region *r, int (*each)(const struct cow_name_info *info, void *arg),

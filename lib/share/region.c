@@ -3,23 +3,30 @@
 #include "os/file.h"
 #include "share/share.h"
 
-static int attach(const char *name, int fd, size_t limit, unsigned flags, cow_region **out)
+static int attach(const char *name, int fd, size_t limit, unsigned flags, struct cw_access access,
+		  cow_region **out)
 {
 	int err = out ? cw_fork_watch() : cw_fail(EINVAL, "open a region: nowhere to put it");
 
-	return err ? err : cw_attach(name, fd, limit, flags, out);
+	return err ? err : cw_attach(name, fd, limit, flags, access, out);
 }
 
 int cow_region_open(const char *name, size_t limit, unsigned flags, cow_region **out)
 {
-	return attach(name, -1, limit, flags, out);
+	return attach(name, -1, limit, flags, (struct cw_access){ 0 }, out);
+}
+
+int cow_region_open_group(const char *path, size_t limit, unsigned flags, unsigned group,
+			  unsigned mode, cow_region **out)
+{
+	return attach(path, -1, limit, flags, (struct cw_access){ true, group, mode }, out);
 }
 
 int cow_region_open_fd(int fd, unsigned flags, cow_region **out)
 {
 	if (fd < 0)
 		return cw_fail(EBADF, "open a region: %d is not a descriptor", fd);
-	return attach(NULL, fd, 0, flags, out);
+	return attach(NULL, fd, 0, flags, (struct cw_access){ 0 }, out);
 }
 
 const char *cow_region_name(const cow_region *region)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from numpy.testing import assert_equal
 from processes import MIB, fork, joined, start_python, started
 
 import cowshm
@@ -118,7 +119,7 @@ def test_a_group_that_may_only_read_looks_up_copies(folder):
         cowshm._region._groups.clear()
         reader = pickle.loads(pickled)
         got = cowshm.lookup("value", region=reader)
-        np.testing.assert_equal(got, value)
+        assert_equal(got, value)
         got["weights"][:] = 0
         got, version = cowshm.lookup_newer("live", 1, region=reader)
         assert version == 2 and np.array_equal(got, live)
@@ -128,7 +129,7 @@ def test_a_group_that_may_only_read_looks_up_copies(folder):
             cowshm.publish("value", 0, region=reader)
 
     joined(started(read))
-    np.testing.assert_equal(cowshm.lookup("value", region=region), value)
+    assert_equal(cowshm.lookup("value", region=region), value)
 
 
 @pytest.mark.parametrize(

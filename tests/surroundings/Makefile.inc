@@ -4,6 +4,7 @@ TESTS += tests/surroundings/surroundings
 tests_surroundings_surroundings_SOURCES = \
 	tests/surroundings/closed.c \
 	tests/surroundings/fixture.c tests/surroundings/fixture.h \
+	tests/surroundings/groups.c \
 	tests/surroundings/names.c \
 	tests/surroundings/networks.c \
 	tests/surroundings/overlay.c \

@@ -8,6 +8,7 @@ name attach() in this module, so it must stay.
 
 import contextlib
 import errno
+import grp
 import operator
 import os
 import threading
@@ -45,6 +46,26 @@ def fresh_name(prefix: str) -> str:
     return f"{prefix}{os.getpid()}-{os.urandom(8).hex()}"
 
 
+# The groups that paths were opened with. Tickets and `region=` name only the path.
+_groups: dict[str, tuple[int, ...]] = {}
+
+
+def _access(group: int | str | None, mode: int | None) -> tuple[int, ...]:
+    if group is None:
+        if mode is not None:
+            raise ValueError("a region's mode needs a group")
+        return ()
+    try:
+        number = grp.getgrnam(group).gr_gid if isinstance(group, str) else operator.index(group)
+    except KeyError:
+        raise ValueError(f"there is no group named {group!r}") from None
+    if not 0 <= number < 0xFFFFFFFF:
+        raise ValueError(f"{number} is not the number of a group")
+    if mode not in (None, 0o660, 0o640, 0o600):
+        raise ValueError(f"a region's mode must be 0o660, 0o640 or 0o600, not {mode:#o}")
+    return number, mode or 0o660
+
+
 class Region:
     """An attachment to a region of shared memory, which is created if need be.
 
@@ -52,7 +73,13 @@ class Region:
     stays until removed; or None, for a fresh plain name. `limit` is the budget in bytes if this
     call creates the region. With `create=False` it must exist; with `exclusive=True` it must not.
     Arrays keep their region attached after it is closed. It pickles as its name.
+
+    With `group`, a number or a name, a new file is that group's, with `mode`, and another user's
+    file of that group is trusted. 0o660, the default, lets the group join, and members can change
+    each other's data. 0o640 lets it open with `read_only=True`, where lookups give copies.
     """
+
+    _read_only = False
 
     def __init__(
         self,
@@ -61,17 +88,27 @@ class Region:
         *,
         create: bool = True,
         exclusive: bool = False,
+        group: int | str | None = None,
+        mode: int | None = None,
+        read_only: bool = False,
     ) -> None:
         if limit is not None and operator.index(limit) <= 0:
             raise ValueError(f"a region's limit must be positive, not {limit}")
         if isinstance(name, os.PathLike):
             name = os.path.abspath(name)
+        text = fresh_name(JOB_PREFIX) if name is None else name
+        access = _access(group, mode) or _groups.get(text, ())
+        flags = (0 if create else _core.EXISTING) | (_core.EXCL if exclusive else 0)
         self._handle: _core.Region | None = _core.Region(
-            os.fsencode(fresh_name(JOB_PREFIX) if name is None else name),
+            os.fsencode(text),
             operator.index(limit or 0),
-            (0 if create else _core.EXISTING) | (_core.EXCL if exclusive else 0),
+            flags | (_core.INSPECT if read_only else 0),
+            *access,
         )
         self.name: str = self._handle.name
+        self._read_only = read_only
+        if access:
+            _groups[self.name] = access
 
     def _open(self) -> _core.Region:
         if self._handle is None:
@@ -124,7 +161,10 @@ class Region:
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return attach, (self.name,)
+        group = _groups.get(self.name, (None,))[0]
+        if group is None and not self._read_only:
+            return attach, (self.name,)
+        return attach, (self.name, group, self._read_only)
 
     def __repr__(self) -> str:
         return f"cowshm.Region({self.name!r})"
@@ -133,8 +173,8 @@ class Region:
 RegionLike: TypeAlias = Region | str | os.PathLike[str] | None
 
 
-def attach(name: str) -> Region:
-    return Region(name, create=False)
+def attach(name: str, group: int | None = None, read_only: bool = False) -> Region:
+    return Region(name, create=False, group=group, read_only=read_only)
 
 
 def meet(name: str, serve: bool = True) -> _core.Region:
@@ -177,6 +217,11 @@ def resolve(region: RegionLike, create: bool = True) -> _core.Region:
         # Opened anew each time, because the name may have passed to another region.
         region = _by_name[name] = Region(name, create=create)
     return region._open()
+
+
+def lookup_target(region: RegionLike) -> tuple[_core.Region, ...]:
+    """The last argument of a lookup: for a read-only region, where its copy goes."""
+    return (job.handle,) if isinstance(region, Region) and region._read_only else ()
 
 
 def reach(name: str) -> _core.Region:

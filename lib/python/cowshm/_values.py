@@ -19,7 +19,7 @@ from ._async import Kept, Stream, retry
 from ._checkpoint import to_named
 from ._clone import clone as clone
 from ._pack import Block, Packer, from_buffer, prepare_block
-from ._region import RegionLike, resolve
+from ._region import RegionLike, lookup_target, resolve
 
 T = TypeVar("T")
 ShapeLike: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
@@ -142,7 +142,7 @@ def lookup(
     check_framework(framework)
     handle = resolve(region, create=timeout != 0)
     try:
-        buffer, _ = handle.lookup(name, 0, timeout)
+        buffer, _ = handle.lookup(name, 0, timeout, *lookup_target(region))
     except TimeoutError as error:
         if "waiting for" not in str(error):  # another member was in the way: the name may exist
             raise
@@ -163,7 +163,7 @@ def lookup_newer(
     Raises TimeoutError after `timeout` seconds.
     """
     check_framework(framework)
-    buffer, version = resolve(region).lookup(name, version, timeout)
+    buffer, version = resolve(region).lookup(name, version, timeout, *lookup_target(region))
     return from_buffer(buffer, framework), version
 
 

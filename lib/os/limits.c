@@ -42,8 +42,12 @@ static uint64_t read_limit(const char *folder, const char *file, int nth)
 
 static uint64_t memory_of(const char *folder)
 {
-	return MIN(read_limit(folder, "memory.max", 0),
-		   read_limit(folder, "memory.limit_in_bytes", 0));
+	uint64_t most = read_limit(folder, "memory.max", 0);
+	/* Shared memory cannot be reclaimed without swap, so past this one everything crawls. */
+	uint64_t high = read_limit(folder, "memory.high", 0);
+	uint64_t old = read_limit(folder, "memory.limit_in_bytes", 0);
+
+	return MIN(MIN(most, high), old);
 }
 
 static uint64_t cpus_of(const char *folder)

@@ -107,6 +107,13 @@ static void obey_a_cgroup(void)
 	EQUAL(t_stat(region, COW_STAT_LIMIT), 48 * MIB);
 	FAILS(cow_alloc(region, 50 * MIB, 0, &buf), ENOSPC, "48 MiB");
 	t_region_done(region);
+	for (size_t high = 32 * MIB; high <= 96 * MIB; high += 64 * MIB) {
+		fd = open("/sys/fs/cgroup/memory.high", O_WRONLY | O_CREAT, 0644);
+		CHECK(dprintf(fd, "%zu\n", high) > 0);
+		region = t_region(0);
+		EQUAL(t_stat(region, COW_STAT_LIMIT), high < 64 * MIB ? 24 * MIB : 48 * MIB);
+		t_region_done(region);
+	}
 }
 
 Test(shortage, the_default_budget_stays_below_the_cgroup_s_limit)

@@ -217,7 +217,9 @@ struct cow_platform {
 	uint64_t processors;	 /* the affinity mask's or the cgroup's quota, whichever is less */
 	uint64_t mappings;	 /* vm.max_map_count */
 	uint64_t page_size;	 /* the kernel's; regions need 4,096 */
-	uint64_t reserved[10];
+	/* What keeps the lock that says a member lives: "mapping", "poll", or "none" if unknown. */
+	const char *lock_keeper;
+	uint64_t reserved[9];
 };
 
 /**

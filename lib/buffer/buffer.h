@@ -129,7 +129,7 @@ struct cow_region {
 	struct cw_alias *aliases; /* see alias.c */
 	cow_region *next;
 	struct cw_relay *relay;	    /* while it has watches */
-	struct cw_offer offer; /* its address is 0 unless this process serves the region */
+	struct cw_offer offer;	    /* its address is 0 unless this process serves the region */
 	struct cw_membership child; /* during a fork */
 	char *copies;		    /* during a fork, instead: copies for the child */
 	size_t copies_size;

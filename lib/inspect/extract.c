@@ -99,7 +99,8 @@ static int await_newer(struct extraction *job, uint64_t version, uint64_t deadli
 		/* Nobody wakes a reader, which cannot say that it sleeps. */
 		err = cw_os_futex_wait(&(uint32_t){ 0 }, 0, PAUSE_MS, deadline);
 		if (err)
-			return cw_fail(-err, "region '%s': %s waiting for '%s'", job->reader.r->name,
+			return cw_fail(-err, "region '%s': %s waiting for '%s'",
+				       job->reader.r->name,
 				       err == -EINTR ? "interrupted" : "timed out", job->name);
 	}
 }

@@ -4,9 +4,21 @@
 #include <unistd.h>
 
 #include "copy/kernels.h"
+#include "os/anchor.h"
 #include "os/error.h"
+#include "os/file.h"
 #include "os/limits.h"
 #include "os/pagemap.h"
+
+static const char *lock_keeper(void)
+{
+	int fd = getpagesize() == CW_PAGE ? cw_os_memfd("cowshm-probe") : -1;
+	int stacked = fd < 0 ? fd : cw_os_probe_locks(fd);
+
+	if (fd >= 0)
+		close(fd);
+	return stacked < 0 ? "none" : stacked ? "poll" : "mapping";
+}
 
 int cow_platform_probe(struct cow_platform *out)
 {
@@ -20,6 +32,7 @@ int cow_platform_probe(struct cow_platform *out)
 		.processors = cw_os_cpu_limit(),
 		.mappings = cw_os_mapping_limit(),
 		.page_size = getpagesize(),
+		.lock_keeper = lock_keeper(),
 	};
 	return 0;
 }

@@ -37,6 +37,9 @@
 
 static int locks_failed(void)
 {
+	if (errno == EINVAL)
+		return cw_fail(ENOLCK, "this kernel or file system cannot lock files with "
+				       "F_OFD_SETLK: under gVisor, use a newer runsc");
 	return cw_fail(
 		ENOLCK,
 		"its file system cannot lock files (%m): use one that can, such as /dev/shm");

@@ -3,6 +3,8 @@
 
 #include <fcntl.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -49,7 +51,7 @@ static bool by_scan(int fd, uintptr_t at, size_t pages, uint64_t *bitmap)
 	for (; request.start < request.end; request.start = request.walk_end) {
 		int count = ioctl(fd, SCAN_IOCTL, &request);
 
-		if (count < 0)
+		if (count < 0 || request.walk_end <= request.start)
 			return false;
 		for (int i = 0; i < count; i++)
 			cw_bits_fill(bitmap, (ranges[i].start - at) / CW_PAGE,
@@ -76,15 +78,82 @@ static bool by_reading(int fd, uintptr_t at, size_t pages, uint64_t *bitmap)
 	return true;
 }
 
+static uint64_t entry_of(int fd, const char *page)
+{
+	uint64_t entry = 0;
+	off_t at = (off_t)((uintptr_t)page / CW_PAGE * sizeof(entry));
+
+	return pread(fd, &entry, sizeof(entry), at) == sizeof(entry) ? entry : 0;
+}
+
+/* What pagemap has been seen to get right. A sandbox's kernel may have the file, and make it up. */
+enum truth {
+	PROBED = 1 << 0,
+	SCAN_IS_TRUE = 1 << 1,
+	ENTRIES_ARE_TRUE = 1 << 2,
+	SHARING_IS_TRUE = 1 << 3,
+};
+
+#define PROBE_SIZE (2 * CW_PAGE)
+
+/* Both map one file. The first page is left to both, and the second becomes private. */
+static unsigned try_out(int fd, char *private, char *shared)
+{
+	uint64_t scanned = 0, read = 0;
+	unsigned truths = PROBED;
+
+	cw_os_populate(shared, CW_PAGE);
+	cw_os_populate(private, CW_PAGE);
+	*(volatile char *)(private + CW_PAGE) = 1;
+	if (by_scan(fd, (uintptr_t) private, 2, &scanned) && scanned == 2)
+		truths |= SCAN_IS_TRUE;
+	if (by_reading(fd, (uintptr_t) private, 2, &read) && read & 2)
+		truths |= ENTRIES_ARE_TRUE;
+	if (!(entry_of(fd, shared) & ENTRY_EXCLUSIVE))
+		truths |= SHARING_IS_TRUE;
+	return truths;
+}
+
+/* 0 if there was no descriptor or memory to probe with; the next call tries again. */
+static unsigned truths_of(int fd)
+{
+	static unsigned known;
+	unsigned truths = cw_load(&known);
+	char *private, *shared;
+	int file;
+
+	if (truths || fd < 0 || cw_os_rlimit(RLIMIT_FSIZE) < PROBE_SIZE ||
+	    (file = memfd_create("cowshm-probe", MFD_CLOEXEC)) < 0)
+		return truths;
+	private = mmap(NULL, PROBE_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE, file, 0);
+	shared = mmap(NULL, PROBE_SIZE, PROT_READ, MAP_SHARED, file, 0);
+	if (private != MAP_FAILED && shared != MAP_FAILED && !ftruncate(file, PROBE_SIZE))
+		cw_store(&known, truths = try_out(fd, private, shared));
+	if (private != MAP_FAILED)
+		munmap(private, PROBE_SIZE);
+	if (shared != MAP_FAILED)
+		munmap(shared, PROBE_SIZE);
+	close(file);
+	return truths;
+}
+
+static bool may_scan(int fd)
+{
+	return fd >= 0 && cw_os_allowed(CW_FEATURE_SCAN) && truths_of(fd) & SCAN_IS_TRUE;
+}
+
+static bool may_read(int fd)
+{
+	return fd >= 0 && cw_os_allowed(CW_FEATURE_PAGEMAP) && truths_of(fd) & ENTRIES_ARE_TRUE;
+}
+
 bool cw_os_private_pages(const char *at, size_t pages, uint64_t *bitmap)
 {
 	/* Opened each time: after a fork, a kept descriptor would describe the parent. */
 	int fd = cw_fault(EMFILE) ? -1 : open("/proc/thread-self/pagemap", O_RDONLY | O_CLOEXEC);
-	bool exact = fd >= 0 && cw_os_allowed(CW_FEATURE_SCAN) &&
-		     by_scan(fd, (uintptr_t)at, pages, bitmap);
+	bool exact = may_scan(fd) && by_scan(fd, (uintptr_t)at, pages, bitmap);
 
-	if (!exact && (fd < 0 || !cw_os_allowed(CW_FEATURE_PAGEMAP) ||
-		       !by_reading(fd, (uintptr_t)at, pages, bitmap)))
+	if (!exact && (!may_read(fd) || !by_reading(fd, (uintptr_t)at, pages, bitmap)))
 		cw_bits_fill(bitmap, 0, pages, true);
 	if (fd >= 0)
 		close(fd);
@@ -94,17 +163,10 @@ bool cw_os_private_pages(const char *at, size_t pages, uint64_t *bitmap)
 const char *cw_os_private_pages_method(void)
 {
 	int fd = open("/proc/thread-self/pagemap", O_RDONLY | O_CLOEXEC);
-	uintptr_t page = cw_round_down((uintptr_t)&fd, CW_PAGE);
-	const char *method = "compare";
-	uint64_t bit = 0;
+	const char *method = may_scan(fd) ? "scan" : may_read(fd) ? "pagemap" : "compare";
 
-	if (fd < 0)
-		return method;
-	if (cw_os_allowed(CW_FEATURE_SCAN) && by_scan(fd, page, 1, &bit))
-		method = "scan";
-	else if (cw_os_allowed(CW_FEATURE_PAGEMAP) && by_reading(fd, page, 1, &bit))
-		method = "pagemap";
-	close(fd);
+	if (fd >= 0)
+		close(fd);
 	return method;
 }
 
@@ -124,13 +186,13 @@ void cw_os_unkeep(char *page)
 int cw_os_mapped_twice(char *page)
 {
 	int fd = open("/proc/thread-self/pagemap", O_RDONLY | O_CLOEXEC);
-	uint64_t entry = 0;
+	unsigned truths = truths_of(fd);
+	uint64_t entry;
 
 	if (fd < 0)
 		return -1;
 	cw_os_keep_mapped(page);
-	if (pread(fd, &entry, sizeof(entry), (uintptr_t)page / CW_PAGE * sizeof(entry)) < 0)
-		entry = 0;
+	entry = truths && !(truths & SHARING_IS_TRUE) ? 0 : entry_of(fd, page);
 	close(fd);
 	return entry & ENTRY_PRESENT ? !(entry & ENTRY_EXCLUSIVE) : -1;
 }

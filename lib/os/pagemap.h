@@ -8,7 +8,8 @@
 /*
  * Set bit i of the zeroed @bitmap if page i from @at is a private copy. Gives true if no other bit
  * is set. Only PAGEMAP_SCAN promises that: before mid-2024, pagemap reported a huge page of the
- * file as private, and with neither of them every bit is set.
+ * file as private, and with neither of them every bit is set. Each is first tried, once, on
+ * pages whose state is known.
  */
 bool cw_os_private_pages(const char *at, size_t pages, uint64_t *bitmap);
 

@@ -22,9 +22,8 @@ static PyObject *region_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNU
 		return NULL;
 	grouped = PyTuple_Size(args) > 3;
 	WAITING(BULK_SIZE, err,
-		grouped ?
-			cow_region_open_group(name, limit, flags, group, mode, &region) :
-			cow_region_open(name, limit, flags, &region));
+		grouped ? cow_region_open_group(name, limit, flags, group, mode, &region) :
+			  cow_region_open(name, limit, flags, &region));
 	return err ? cw_raise(err) : cw_object_new(type, region, close_handle);
 }
 

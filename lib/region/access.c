@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /*
- * Who may use a file region. Whoever can write to one can harm its members, so both sides opt in: the
- * creator gives the file a group, and a joiner names that group before it trusts another's file.
+ * Who may use a file region. Whoever can write to one can harm its members, so both sides opt in:
+ * the creator gives the file a group, and a joiner names that group before it trusts another's
+ * file.
  */
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -71,9 +72,10 @@ int cw_access_trust(const struct cw_access *access, int fd)
 			       status.st_uid);
 	if (access->grouped && status.st_gid == access->group)
 		return 0;
-	return cw_fail(EACCES,
-		       "it belongs to user %u: to trust the users of its group, set COWSHM_GROUP=%u",
-		       status.st_uid, status.st_gid);
+	return cw_fail(
+		EACCES,
+		"it belongs to user %u: to trust the users of its group, set COWSHM_GROUP=%u",
+		status.st_uid, status.st_gid);
 }
 
 int cw_access_denied(const char *path, bool writing)

@@ -80,8 +80,8 @@ int cw_entry_ask(const struct cw_entry *entry, int flags)
 	for (uint32_t member = 1; unanswered(fd) && member <= CW_MEMBERS_MAX; member++) {
 		if (pread(entry->fd, &offer, sizeof(offer), place_of(member)) != sizeof(offer))
 			break;
-		if (offer.address &&
-		    !cw_os_socket_pass(sender, offer.address, offer.key, sizeof(offer.key), ends[1]))
+		if (offer.address && !cw_os_socket_pass(sender, offer.address, offer.key,
+							sizeof(offer.key), ends[1]))
 			fd = await_answer(entry, ends[0], flags,
 					  MIN(cw_os_deadline(NEXT_MS), deadline));
 	}

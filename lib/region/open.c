@@ -102,7 +102,8 @@ static int map_or_close(struct cw_region *r, int fd)
 
 static int begin_opening(struct cw_region *r, unsigned *flags)
 {
-	/* Before anything is mapped, created or swept away: even a probe of locks counts in pages. */
+	/* Before anything is mapped, created or swept away: even a probe of locks counts in pages.
+	 */
 	if (getpagesize() != CW_PAGE)
 		return cw_fail(ENOTSUP,
 			       "open a region: this kernel's page size is %d KiB, and cowshm works "

@@ -167,7 +167,8 @@ static int open_step(const struct cw_entry *entry, struct errand *errand)
 			       "), but none can be reached through /proc (another pid namespace or "
 			       "group, or not dumpable), and %s: use a file region",
 			       entry->record.pid,
-			       fd == -ENOENT ? "none serves it" : "those that serve it do not answer");
+			       fd == -ENOENT ? "none serves it" :
+					       "those that serve it do not answer");
 	if (fd < 0 || inspecting || !(err = join(entry, entry->record.inode, errand->anchor)))
 		return fd;
 	close(fd);

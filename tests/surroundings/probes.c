@@ -176,6 +176,27 @@ CASE(probes, a_copy_in_a_folder_that_takes_no_scratch_file_works)
 	OK(chmod("shut", 0700));
 }
 
+CASE(probes, a_pagemap_that_shows_no_written_page_is_not_believed)
+{
+	struct cow_platform platform;
+	cow_region *region;
+	cow_buf *buf;
+	char *data;
+
+	s_own_mounts();
+	s_need(!mount("/dev/zero", "/proc/thread-self/pagemap", "", MS_BIND, NULL),
+	       "nothing can be mounted over pagemap");
+	s_fake(SYS_ioctl, ANY, 0, 0);
+	region = s_open("plain", 0);
+	buf = t_buffer(region, MIB, 0, 1);
+	data = t_map(buf);
+	OK(cow_publish(buf, "x"));
+	t_fill(data, MIB, 2);
+	CHECK(t_holds(t_clone(buf), 2) && t_holds(t_lookup(region, "x"), 1));
+	OK(cow_platform_probe(&platform));
+	CHECK(!strcmp(platform.dirty_pages, "compare"));
+}
+
 static void mount_fuse(const char *options)
 {
 	struct statfs before, now;

@@ -56,6 +56,18 @@ static const char *unless_disabled(const char *feature, const char *advice)
 					       advice;
 }
 
+static void check_deaths(json_t *checks, const char *keeper)
+{
+	if (!strcmp(keeper, "none"))
+		add_check(checks, "deaths", BROKEN,
+			  formatted("no lock can be had that shows that a member lives"),
+			  "it takes /proc and F_OFD_SETLK, which old releases of gVisor lack");
+	else
+		add_check(checks, "deaths", strcmp(keeper, "mapping") != 0 ? SLOW : FINE,
+			  formatted("a member lives as long as a lock that its %s keeps", keeper),
+			  "a mapping keeps no lock here, so closing and exiting take longer");
+}
+
 static void check_platform(json_t *checks)
 {
 	struct cow_platform platform;
@@ -91,7 +103,10 @@ static void check_platform(json_t *checks)
 							     pagemap ? "reading pagemap" :
 								       "comparing all pages"),
 		  pagemap ? unless_disabled("scan", "Linux 6.7 has the quicker PAGEMAP_SCAN") :
-			    unless_disabled("pagemap", "let the process read /proc/self/pagemap"));
+			    unless_disabled("pagemap", "/proc/self/pagemap is missing, closed or "
+						       "untrue, as under gVisor"));
+	if (platform.page_size == PAGE)
+		check_deaths(checks, platform.lock_keeper);
 	add_check(checks, "mappings", platform.mappings >= MAPPINGS_USUAL ? FINE : SLOW,
 		  formatted("vm.max_map_count is %" PRIu64, platform.mappings),
 		  "mapped buffers past a quarter of it are copied: sysctl vm.max_map_count=65530");

@@ -24,5 +24,6 @@ include tests/model/Makefile.inc
 include tests/sync/Makefile.inc
 include tests/cpp/Makefile.inc
 include tests/python/Makefile.inc
+include tests/platforms/Makefile.inc
 include tests/preload/Makefile.inc
 include tests/merge/Makefile.inc

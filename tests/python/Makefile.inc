@@ -26,6 +26,7 @@ EXTRA_DIST += \
 	tests/python/test_py_topics.py \
 	tests/python/test_py_torch.py \
 	tests/python/test_py_unread.py \
+	tests/python/test_py_users.py \
 	tests/python/test_py_values.py \
 	tests/python/test_py_views.py
 

@@ -1,0 +1,3 @@
+# SPDX-License-Identifier: LGPL-2.1-or-later
+dist_doc_DATA += docs/platforms.md
+EXTRA_DIST += tests/platforms/confine.py tests/platforms/old-kernel.json tests/platforms/run

@@ -126,8 +126,16 @@ static int add_proc_figure(pid_t pid, const char *file, const char *field, uint6
 	return STATUS_OK;
 }
 
+/* gVisor's does not. */
+static bool kernel_counts_memory(void)
+{
+	return !access("/proc/self/smaps_rollup", F_OK);
+}
+
 static int add_memory(pid_t pid, uint64_t *private, uint64_t *tables)
 {
+	if (!kernel_counts_memory())
+		return STATUS_OK;
 	return add_proc_figure(pid, "smaps_rollup", "Anonymous:", private) ||
 	       add_proc_figure(pid, "status", "VmPTE:", tables);
 }
@@ -248,7 +256,9 @@ static int share(struct demo *demo)
 	/* A page table takes 1/512 of what it maps, and a worker may have two mappings. */
 	allowed = demo->size + REGION_SLACK + cow->idle + cow->edited +
 		  demo->count * (demo->size / 256 + PROCESS_SLACK);
-	check(demo, total(cow) <= allowed, "the machine holds one copy plus the edited pages");
+	if (kernel_counts_memory())
+		check(demo, total(cow) <= allowed,
+		      "the machine holds one copy plus the edited pages");
 	return STATUS_OK;
 }
 
@@ -305,6 +315,8 @@ static struct text number_text(double value, int decimals, const char *unit)
 	return out;
 }
 
+#define TIMED_ROWS 3
+
 static void print_figures(const struct demo *demo)
 {
 	static const char *const labels[] = {
@@ -334,25 +346,32 @@ static void print_figures(const struct demo *demo)
 		*cell++ = size_text(total(figures));
 		*cell = number_text((double)total(figures) / demo->size, 3, "x");
 	}
-	for (size_t i = 0; i < COUNT(labels); i++)
+	for (size_t i = 0; i < (kernel_counts_memory() ? COUNT(labels) : TIMED_ROWS); i++)
 		table_add(table,
 			  (const char *[]){ labels[i], cells[0][i].text,
 					    demo->plain.edited ? cells[1][i].text : "no room" });
-	printf("\nWith %d worker%s; memory is as the kernel counts it.\n", demo->count,
-	       demo->count == 1 ? "" : "s");
+	printf("\nWith %d worker%s; %s.\n", demo->count, demo->count == 1 ? "" : "s",
+	       kernel_counts_memory() ?
+		       "memory is as the kernel counts it" :
+		       "this kernel does not count memory, so that is not checked");
 	table_print(table);
+}
+
+static json_t *memory_json(uint64_t bytes)
+{
+	return kernel_counts_memory() ? json_integer((json_int_t)bytes) : json_null();
 }
 
 static json_t *figures_json(const struct figures *figures, int workers)
 {
 	if (!figures->edited)
 		return json_null();
-	return json_pack("{s:f, s:f, s:f, s:I, s:I, s:I, s:I}", "view_seconds",
+	return json_pack("{s:f, s:f, s:f, s:o, s:o, s:o, s:o}", "view_seconds",
 			 figures->view / workers, "edit_seconds", figures->edit / workers,
 			 "verify_seconds", figures->verify / workers, "shared",
-			 (json_int_t)figures->shared, "private", (json_int_t)figures->private,
-			 "page_tables", (json_int_t)figures->tables, "total",
-			 (json_int_t)total(figures));
+			 memory_json(figures->shared), "private", memory_json(figures->private),
+			 "page_tables", memory_json(figures->tables), "total",
+			 memory_json(total(figures)));
 }
 
 static int run(int argc, char **argv)

@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <linux/futex.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -134,15 +135,37 @@ int cw_os_protect(void *at, size_t size, bool writable)
 	return 0;
 }
 
+/*
+ * MADV_POPULATE_WRITE or MADV_POPULATE_READ before Linux 5.14. Futex calls fault a page in as well,
+ * and give an error where a store would give a signal. The one that writes is an atomic "or 0", so
+ * it loses no other thread's write.
+ */
+static bool fault_in(char *at, size_t size, bool writing)
+{
+	const int operation = FUTEX_PRIVATE_FLAG | (writing ? FUTEX_WAKE_OP : FUTEX_CMP_REQUEUE);
+	const int change = FUTEX_OP(FUTEX_OP_OR, 0, FUTEX_OP_CMP_EQ, 2047);
+	uint32_t unused = 0;
+
+	for (char *page = at; page < at + size; page += CW_PAGE)
+		if (syscall(SYS_futex, writing ? (void *)&unused : page, operation, 0, 0L,
+			    writing ? page : (void *)&unused, change) < 0 &&
+		    errno != EAGAIN)
+			return false;
+	return true;
+}
+
 int cw_os_advise(void *at, size_t size, enum cw_advice advice)
 {
 	static const int advices[] = { MADV_DONTFORK,	    MADV_DONTDUMP,	MADV_DONTNEED,
 				       MADV_POPULATE_WRITE, MADV_POPULATE_READ, MADV_RANDOM };
 
 	/* Not madvise(), which under the preload means what it does on anonymous memory. */
-	if (syscall(SYS_madvise, at, size, advices[advice]))
-		return cw_fail_errno("madvise %zu bytes", size);
-	return 0;
+	if (!syscall(SYS_madvise, at, size, advices[advice]))
+		return 0;
+	if (errno == EINVAL && (advice == CW_ADVISE_PRIVATE || advice == CW_ADVISE_READ) &&
+	    fault_in(at, size, advice == CW_ADVISE_PRIVATE))
+		return 0;
+	return cw_fail_errno("madvise %zu bytes", size);
 }
 
 /* Quicker than MADV_POPULATE_READ, which takes the same faults and then visits every page. */
@@ -196,9 +219,6 @@ static int write_out(int fd, uint64_t offset, uint64_t size)
 		err = 0;
 	else if (errno == EFAULT || errno == ENOSPC)
 		err = cw_fail(ENOSPC, "its file system is full");
-	else if (errno == EINVAL)
-		err = cw_fail(ENOTSUP, "its file system reserves no space, and before Linux 5.14 "
-				       "nothing else does: use another, such as /dev/shm");
 	else
 		err = cw_fail_errno("write out %" PRIu64 " bytes", size);
 	cw_os_unmap(at, size);

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /* File systems that lack what safety assumes: real ones, and system calls that fail or lie. */
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/statfs.h>
 #include <sys/syscall.h>
@@ -129,14 +130,17 @@ CASE(probes, a_full_disk_is_an_error_though_fallocate_lies_or_is_missing)
 
 	s_own_mounts();
 	OK(mkdir("small", 0700));
-	for (size_t i = 0; i < CW_COUNT(codes); i++) {
+	/* Each also as before Linux 5.14. */
+	for (size_t i = 0; i < 2 * CW_COUNT(codes); i++) {
 		APART () {
 			cow_region *region;
 			cow_buf *buf;
 			int count = 0, err;
 
 			OK(mount("tmpfs", "small", "tmpfs", 0, "size=12m"));
-			s_fake(SYS_fallocate, 1, 0, codes[i]);
+			s_fake(SYS_fallocate, 1, 0, codes[i % 2]);
+			if (i >= 2)
+				s_fake(SYS_madvise, 2, MADV_POPULATE_WRITE, EINVAL);
 			region = s_open("small/region", 0);
 			for (; !(err = cow_alloc(region, 4 * MIB, 0, &buf)); count++)
 				t_fill(t_mutable(buf), 4 * MIB, 1);

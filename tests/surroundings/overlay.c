@@ -80,7 +80,7 @@ CASE(overlay, a_member_keeps_its_buffer_and_its_name_until_it_dies)
 		holder = s_holder(name, NULL);
 		region = s_open(name, COW_EXISTING);
 		t_kill(holder.pid);
-		EQUAL(t_stat(region, COW_STAT_MEMBERS), 1);
+		s_await_members(region, 1);
 		OK(cow_unpublish(region, "mark"));
 		t_region_done(region);
 	}

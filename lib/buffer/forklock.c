@@ -8,8 +8,11 @@
  * liburcu is wrapped here too, since its own fork handlers have to be called under this lock.
  */
 #include <limits.h>
+#include <linux/membarrier.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 #include <urcu/urcu-bp.h>
 
 #include "buffer/buffer.h"
@@ -208,6 +211,9 @@ void cw_rcu_before_fork(void)
 
 void cw_rcu_after_fork(bool child)
 {
+	/* liburcu registers once, and aborts without it. Linux passes that on; gVisor does not. */
+	if (child)
+		syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0);
 	if (rcu_used && child)
 		urcu_bp_after_fork_child();
 	else if (rcu_used)

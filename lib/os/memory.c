@@ -28,7 +28,7 @@
 /* A host that has no huge page to give now is slow to say so: do not ask again for a while. */
 #define HUGE_BACKOFF_NS UINT64_C(1000000000)
 static uint64_t huge_retry_at;
-static bool commit_by_writing;
+static bool commit_by_writing, cannot_set_aside;
 
 static int mapping_failed(size_t size)
 {
@@ -107,12 +107,17 @@ char *cw_os_set_aside(char *at, size_t size)
 	char *aside;
 
 	/* At the same place within 2 MiB, whole page tables move. */
-	if (cw_os_map(-1, (uintptr_t)at, size, CW_MAP_ANONYMOUS, &aside))
+	if (cw_load(&cannot_set_aside) ||
+	    cw_os_map(-1, (uintptr_t)at, size, CW_MAP_ANONYMOUS, &aside))
 		return NULL;
 	/* A failure may have unmapped the room, which may be another thread's by now: leave it. */
 	if (mremap(at, size, size, MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP, aside) ==
-	    MAP_FAILED)
+	    MAP_FAILED) {
+		/* Before Linux 5.13 every try would fail, and leave one. */
+		if (errno == EINVAL)
+			cw_store(&cannot_set_aside, true);
 		return NULL;
+	}
 	cw_os_advise(aside, size, CW_ADVISE_NO_DUMP);
 	return aside;
 }

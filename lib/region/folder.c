@@ -47,7 +47,7 @@ int cw_folder_open(const char *path)
 {
 	const char *parent = secure_getenv("COWSHM_DIR");
 	char own[PATH_MAX];
-	struct stat status;
+	struct stat status, named;
 	int folder;
 
 	if (!path) {
@@ -60,7 +60,10 @@ int cw_folder_open(const char *path)
 	folder = cw_os_open(AT_FDCWD, path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
 	if (folder < 0)
 		return folder;
-	if (!fstat(folder, &status) && status.st_uid == geteuid() && !(status.st_mode & 077))
+	/* gVisor follows a link despite O_NOFOLLOW, and a sweep would empty the folder behind it.
+	 */
+	if (!fstat(folder, &status) && status.st_uid == geteuid() && !(status.st_mode & 077) &&
+	    !lstat(path, &named) && named.st_dev == status.st_dev && named.st_ino == status.st_ino)
 		return folder;
 	close(folder);
 	return cw_fail(EACCES, "%s is not private to this user", path);

@@ -155,8 +155,6 @@ static int open_step(const struct cw_entry *entry, struct errand *errand)
 			return cw_fail(ENOENT, "no such region");
 		return err ? err : create(entry, errand);
 	}
-	if (errand->flags & COW_EXCL)
-		return cw_fail(EEXIST, "it exists");
 	fd = cw_rendezvous_reach(entry->name, entry->record.inode, entry->record.pid, access);
 	if (fd == -ENOENT)
 		fd = cw_entry_ask(entry, access);
@@ -169,6 +167,10 @@ static int open_step(const struct cw_entry *entry, struct errand *errand)
 			       entry->record.pid,
 			       fd == -ENOENT ? "none serves it" :
 					       "those that serve it do not answer");
+	if (fd >= 0 && errand->flags & COW_EXCL) {
+		close(fd);
+		return cw_fail(EEXIST, "it exists");
+	}
 	if (fd < 0 || inspecting || !(err = join(entry, entry->record.inode, errand->anchor)))
 		return fd;
 	close(fd);
@@ -177,12 +179,15 @@ static int open_step(const struct cw_entry *entry, struct errand *errand)
 
 int cw_rendezvous_open(struct cw_region *r, size_t limit, unsigned flags)
 {
-	return run(r->name, &(struct errand){ .step = open_step,
-					      .patient = true,
-					      .r = r,
-					      .anchor = &r->rendezvous,
-					      .limit = limit,
-					      .flags = flags });
+	int fd = run(r->name, &(struct errand){ .step = open_step,
+						.patient = true,
+						.r = r,
+						.anchor = &r->rendezvous,
+						.limit = limit,
+						.flags = flags });
+
+	/* Only now: on an overlay, the last member's lock outlasts it by a moment. */
+	return fd == -EHOSTUNREACH && flags & COW_EXCL ? cw_fail(EEXIST, "it exists") : fd;
 }
 
 static int adopt_step(const struct cw_entry *entry, struct errand *errand)

@@ -85,6 +85,8 @@ CASE(overlay, a_member_keeps_its_buffer_and_its_name_until_it_dies)
 		t_region_done(region);
 	}
 	t_region_done(s_open("plain", COW_EXCL));
+	/* A lock that lingers can keep the last member from removing the file. The next does. */
+	FAILS(cow_region_open("plain", 0, COW_EXISTING, &(cow_region *){ 0 }), ENOENT, "no such");
 	OK(rmdir("merged/cowshm-0"));
 }
 

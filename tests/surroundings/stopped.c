@@ -284,7 +284,7 @@ Test(stopped, a_lookup_gives_the_version_that_goes_with_its_bytes)
 
 static void publish_many(void)
 {
-	char name[16];
+	char name[32];
 
 	for (int i = 0; i < 100; i++) {
 		snprintf(name, sizeof(name), "name %d", i);
@@ -294,7 +294,7 @@ static void publish_many(void)
 
 Test(stopped, names_are_found_while_their_chain_is_cut)
 {
-	char name[16];
+	char name[32];
 	cow_buf *buf;
 
 	publish_many();

@@ -70,7 +70,6 @@ Test(checkpoint, a_described_one_has_ties_and_an_extra_and_is_no_copy)
 	got = slot();
 	OK(cow_checkpoint_gather(region, *found, got));
 	cr_assert_eq(cow_data(*got), cow_data(buf));
-	OK(cow_unpublish(region, "model"));
 }
 
 Test(checkpoint, one_is_gathered_from_a_labelled_bundle)

@@ -80,20 +80,23 @@ installcheck-local:
 	$(srcdir)/tests/install/check '$(abs_srcdir)' '$(bindir)' '$(libdir)'
 
 # clang-tidy, on every C file. It needs the headers of CUDA, Python and iceoryx for some. The analyzer
-# gets a third of its usual steps for a function, which saves minutes.
+# gets a third of its usual steps for a function, and fewer in the tests, which saves minutes.
 # The C++ headers are reached through these, without the analyzer.
 tidy_cxx = tests/cpp/cpp.cpp docs/examples/frames/camera.cpp
 if !CUDA
 tidy_skipped = ':!lib/gpu' ':!tests/gpu' ':!tests/bench/gpu*'
 endif
+tidy_each = xargs -0 -n 4 -P "$$(nproc)" clang-tidy --quiet -p '$(abs_builddir)'
 tidy:
 	printf '%s\n' -std=gnu11 -D_GNU_SOURCE -DCOWSHM_TESTING -DHAVE_CUDA=1 '-DPACKAGE_VERSION="0"' \
 		-Xclang -analyzer-config -Xclang max-nodes=75000 \
 		-I'$(abs_srcdir)'/include -I'$(abs_srcdir)'/lib -I'$(abs_srcdir)'/tests \
 		-I'$(abs_srcdir)'/tools/cowshm $(CUDA_CPPFLAGS) \
 		$(ICEORYX_CFLAGS) $(NCURSES_CFLAGS) $(SMARTCOLS_CFLAGS) $(PYTHON_CPPFLAGS) >compile_flags.txt
-	cd $(srcdir) && git ls-files -z -- '*.c' $(tidy_skipped) | \
-		xargs -0 -n 4 -P "$$(nproc)" clang-tidy --quiet -p '$(abs_builddir)'
+	cd $(srcdir) && git ls-files -z -- '*.c' ':!tests' $(tidy_skipped) | $(tidy_each)
+	cd $(srcdir) && git ls-files -z -- 'tests/*.c' $(tidy_skipped) | $(tidy_each) \
+		--extra-arg=-Xclang --extra-arg=-analyzer-config \
+		--extra-arg=-Xclang --extra-arg=max-nodes=10000
 	cd $(srcdir) && printf '%s\0' $(tidy_cxx) | xargs -0 -I{} -P "$$(nproc)" clang-tidy --quiet \
 		--checks='-clang-analyzer-*' {} -- -std=c++17 -Iinclude -Itests
 CLEANFILES += compile_flags.txt

@@ -28,6 +28,11 @@ def pytest_pycollect_makemodule(module_path, parent):
     return None if BUILT else Unbuilt.from_parent(parent, path=module_path)
 
 
+def pytest_collection_finish():
+    # Many tests collect garbage, and need not go through torch and pandas each time.
+    gc.freeze()
+
+
 @pytest.fixture(autouse=True)
 def job(monkeypatch):
     monkeypatch.setenv("COWSHM_REGION", cowshm.default_region().name)

@@ -45,6 +45,8 @@ def check_that_tasks_of_one_batch_do_not_see_each_other():
 
     run, small, large = Parallel(2, batch_size=4), np.zeros(9), np.zeros(MIB)
     assert run(delayed(bump)(small, second=small) for _ in range(16)) == [(1, 0)] * 16
+    for named in (Parallel(2, backend="loky"), Parallel(2, prefer="processes")):
+        assert named(delayed(bump)(large, [0]) for _ in range(2)) == [(1, 0)] * 2
     assert run(delayed(bump)(second=[0], first=small) for _ in range(16)) == [(1, 0)] * 16
     for array in (small, large):
         arguments = array, array[1:]

@@ -300,3 +300,5 @@ class Backend(LokyBackend):  # type: ignore[misc]
 # Releases before 1.3 call backends in another way, and keep their own.
 if hasattr(LokyBackend, "retrieve_result_callback"):
     register_parallel_backend("cowshm", Backend, make_default=DEFAULT_BACKEND == "loky")
+    # Programs name it to get processes, or to pass an option, and not for the sake of its files.
+    register_parallel_backend("loky", Backend)

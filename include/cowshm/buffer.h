@@ -196,9 +196,11 @@ COW_API int cow_discard(cow_buf *buf, size_t offset, size_t size);
 /**
  * cow_unshare() - Make a COW_SHARED buffer an ordinary copy-on-write one, with no copy.
  *
- * If it is mapped, it goes on as a mapped COW_PINNED buffer does: see cow_map().
+ * If it is mapped, sharing it copies it from then on. In a forked child its handle is empty, and
+ * its pointer as invalid as that of a released buffer.
  *
- * Return: 0, -EBUSY while it has another holder, -EINVAL if it is not COW_SHARED.
+ * Return: 0, -EBUSY while it has another holder, -EINVAL if it is not COW_SHARED, or -EOWNERDEAD if
+ * a holder died while it was registered with a GPU, which may still write to it.
  */
 COW_API int cow_unshare(cow_buf *buf);
 

@@ -115,6 +115,10 @@ int cow_unshare(cow_buf *buf)
 	if (!cw_handle_sole(buf, 0))
 		return cw_end(cw_fail(EBUSY, "unshare: the buffer has other holders"));
 	if (buf->proxy->sort == CW_PLAIN) {
+		if (cw_load(&cw_context_of(buf->proxy)->flags) & CW_EXPOSED)
+			return cw_end(cw_fail(EOWNERDEAD,
+					      "unshare: the GPU of a holder that died may "
+					      "still write to the buffer: copy it"));
 		cw_context_of(buf->proxy)->flags &= ~CW_WRITE_THROUGH;
 		CW_POINT("buffer.unshared");
 	}

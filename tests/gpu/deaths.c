@@ -73,13 +73,16 @@ static cow_buf *inherited(void *buf)
 	return buf;
 }
 
-Test(deaths, late_download_does_land_in_a_buffer_that_is_still_there)
+Test(deaths, late_download_lands_in_a_shared_buffer_which_therefore_stays_shared)
 {
 	cow_buf *buf;
+	int *step;
 
 	start(GIB);
 	buf = t_buffer(region, 3 * MIB, COW_PINNED | COW_SHARED, 1);
-	land(kill_downloader(inherited, buf, BY_OTHER_CODE));
+	step = kill_downloader(inherited, buf, BY_OTHER_CODE);
+	FAILS(cow_unshare(buf), EOWNERDEAD, "GPU");
+	land(step);
 	CHECK(t_holds(buf, LATE));
 	cow_release(buf);
 	t_region_done(region);

@@ -216,7 +216,7 @@ struct cow_platform {
 	uint64_t memory;	 /* the machine's bytes or the cgroup's limit, whichever is less */
 	uint64_t processors;	 /* the affinity mask's or the cgroup's quota, whichever is less */
 	uint64_t mappings;	 /* vm.max_map_count */
-	uint64_t page_size;	 /* the kernel's; regions need 4,096 */
+	uint64_t page_size;	 /* the kernel's */
 	/* What keeps the lock that says a member lives: "mapping", "poll", or "none" if unknown. */
 	const char *lock_keeper;
 	uint64_t reserved[9];

@@ -32,9 +32,9 @@ enum cow_region_flags {
  * Return: 0, -ENOENT, -EEXIST, -EACCES for another user's region, -EMEDIUMTYPE for a file that is
  * no region, -EPROTONOSUPPORT for a newer format, -EUCLEAN for a damaged one, -EHOSTUNREACH if its
  * members cannot be reached, -EUSERS if it has 4,096 members; -ENOLCK, -ENODEV or
- * -ENOTSUP if its file system lacks what safety needs; -ENOTSUP if its page size or the kernel's is
- * not 4 KiB; -EXDEV if it is in use through a mount that
- * shares no locks with this one; -EBUSY if a stopped process of libcowshm 0.1 holds its name.
+ * -ENOTSUP if its file system lacks what safety needs; -ENOTSUP if it was made under another page
+ * size; -EXDEV if it is in use through a mount that shares no locks with this one; -EBUSY if a
+ * stopped process of libcowshm 0.1 holds its name.
  */
 COW_API int cow_region_open(const char *name, size_t limit, unsigned flags, cow_region **out);
 

@@ -102,7 +102,7 @@ union cw_slot {
 struct cw_slot_page {
 	struct cw_shard *shard;
 	struct cw_slot_page *next;
-	union cw_slot slots[(CW_PAGE - 16) / sizeof(union cw_slot)];
+	union cw_slot slots[(CW_PAGE_MIN - 16) / sizeof(union cw_slot)];
 };
 
 struct cw_spares {
@@ -217,7 +217,7 @@ cow_region *cw_regions(void);
 
 static inline struct cw_shard *cw_home(const void *slot)
 {
-	return ((const struct cw_slot_page *)((uintptr_t)slot & -CW_PAGE))->shard;
+	return ((const struct cw_slot_page *)((uintptr_t)slot & -CW_PAGE_MIN))->shard;
 }
 
 static inline cow_region *cw_region_of(const void *slot)

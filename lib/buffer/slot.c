@@ -12,7 +12,7 @@
 #define ARENA_MIN ((size_t)1 << 20)
 #define ARENA_MAX ((size_t)64 << 20)
 
-_Static_assert(sizeof(struct cw_slot_page) == CW_PAGE, "a slot finds its page by its address");
+_Static_assert(sizeof(struct cw_slot_page) == CW_PAGE_MIN, "a slot finds its page by its address");
 
 /* On its own first page. */
 struct cw_arena {
@@ -33,11 +33,11 @@ int cw_shard_grow(struct cw_shard *shard)
 		if (err)
 			return err;
 		arena = (struct cw_arena *)memory;
-		*arena = (struct cw_arena){ shard->arenas, size, CW_PAGE };
+		*arena = (struct cw_arena){ shard->arenas, size, CW_PAGE_MIN };
 		shard->arenas = arena;
 	}
 	page = (struct cw_slot_page *)((char *)arena + arena->used);
-	arena->used += CW_PAGE;
+	arena->used += CW_PAGE_MIN;
 	page->shard = shard;
 	page->next = shard->pages;
 	shard->pages = page;

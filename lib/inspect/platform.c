@@ -12,7 +12,7 @@
 
 static const char *lock_keeper(void)
 {
-	int fd = getpagesize() == CW_PAGE ? cw_os_memfd("cowshm-probe") : -1;
+	int fd = cw_os_memfd("cowshm-probe");
 	int stacked = fd < 0 ? fd : cw_os_probe_locks(fd);
 
 	if (fd >= 0)
@@ -31,7 +31,7 @@ int cow_platform_probe(struct cow_platform *out)
 		.memory = cw_os_memory_limit(),
 		.processors = cw_os_cpu_limit(),
 		.mappings = cw_os_mapping_limit(),
-		.page_size = getpagesize(),
+		.page_size = CW_PAGE,
 		.lock_keeper = lock_keeper(),
 	};
 	return 0;

@@ -29,7 +29,7 @@
 #define SAMPLES 64
 /* Private pages that were compared in vain are worth dropping from this part of all, and 1 MiB. */
 #define IDLE_FRACTION 64
-#define IDLE_MIN 256
+#define IDLE_MIN (((size_t)1 << 20) / CW_PAGE)
 
 /* Pages are numbered from the first of those to be shared. */
 struct job {

@@ -13,7 +13,7 @@
 #include "os/memory.h"
 
 /* A twin that lacks this many pages before a write gets them from the block. */
-#define GAP_MAX 64
+#define GAP_MAX (((size_t)256 << 10) / CW_PAGE)
 /* Twins that are looked up for one write. */
 #define TRIES_MAX 4
 

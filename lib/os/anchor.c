@@ -126,7 +126,7 @@ int cw_os_probe_locks(int fd)
 /* Of a file in /proc. Gives true if they all are of one moment. */
 static bool each_line(const char *path, void (*each)(const char *line, void *arg), void *arg)
 {
-	char text[2 * CW_PAGE];
+	char text[2 * CW_PAGE_MIN];
 	int fd = cw_os_open(AT_FDCWD, path, O_RDONLY), reads = 0;
 	size_t have = 0, total = 0;
 	ssize_t got;
@@ -147,7 +147,7 @@ static bool each_line(const char *path, void (*each)(const char *line, void *arg
 	}
 	close(fd);
 	/* It holds still for one read, which gives up to a page. */
-	return !got && reads == 1 && total < CW_PAGE / 4 * 3;
+	return !got && reads == 1 && total < CW_PAGE_MIN / 4 * 3;
 }
 
 struct listing {

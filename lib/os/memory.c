@@ -24,7 +24,7 @@
 #endif
 
 /* By default a read fault maps this much of a file. */
-#define FAULT_AROUND (16 * CW_PAGE)
+#define FAULT_AROUND ((size_t)64 << 10)
 /* A host that has no huge page to give now is slow to say so: do not ask again for a while. */
 #define HUGE_BACKOFF_NS UINT64_C(1000000000)
 static uint64_t huge_retry_at;
@@ -261,7 +261,11 @@ static bool collapse(char *at)
 
 int cw_os_commit_huge(int fd, uint64_t offset, uint64_t size, char *at)
 {
-	bool allowed = cw_os_allowed(CW_FEATURE_HUGE);
+	/*
+	 * With larger pages a huge one has 32 or 512 MiB, and a call that covers none would succeed
+	 * and back nothing.
+	 */
+	bool allowed = CW_PAGE == CW_PAGE_MIN && cw_os_allowed(CW_FEATURE_HUGE);
 	int err = 0;
 
 	for (uint64_t done = 0; done < size && !err; done += CW_HUGE) {

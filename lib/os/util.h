@@ -7,8 +7,11 @@
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/param.h>
+#include <unistd.h>
 
-#define CW_PAGE ((size_t)4096)
+/* The kernel's pages are of 4, 16 or 64 KiB. */
+#define CW_PAGE cw_page_size()
+#define CW_PAGE_MIN ((size_t)4096)
 #define CW_HUGE ((size_t)2 << 20)
 
 #define CW_COUNT(array) (sizeof(array) / sizeof((array)[0]))
@@ -43,6 +46,16 @@ void AnnotateIgnoreReadsEnd(const char *file, int line);
 #define cw_guess_begin() ((void)0)
 #define cw_guess_end() __atomic_thread_fence(__ATOMIC_ACQUIRE)
 #endif
+
+static inline size_t cw_page_size(void)
+{
+#if defined(__x86_64__)
+	return CW_PAGE_MIN;
+#else
+	/* Spelled as a power of two, so that dividing by it is a shift. */
+	return (size_t)1 << __builtin_ctz(getpagesize());
+#endif
+}
 
 static inline uint64_t cw_div_up(uint64_t n, uint64_t unit)
 {

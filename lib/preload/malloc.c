@@ -38,7 +38,7 @@ static bool is_small(size_t size)
 
 static bool is_unaligned(const void *data)
 {
-	return cw_likely((uintptr_t)data % CW_PAGE);
+	return cw_likely((uintptr_t)data % CW_PAGE_MIN);
 }
 
 char *cw_divert(size_t size, size_t alignment, unsigned wishes, const void *caller)
@@ -145,11 +145,11 @@ CW_INTERPOSE size_t malloc_usable_size(void *data)
 /* Onto zeroed memory, of which what is to stay zero stays untouched. */
 static void copy_sparsely(char *to, const char *from, size_t size)
 {
-	static const char zeros[CW_PAGE];
+	static const char zeros[CW_PAGE_MIN];
 
-	for (size_t done = 0; done < size; done += CW_PAGE)
-		if (memcmp(from + done, zeros, CW_PAGE) != 0)
-			memcpy(to + done, from + done, CW_PAGE);
+	for (size_t done = 0; done < size; done += sizeof(zeros))
+		if (memcmp(from + done, zeros, sizeof(zeros)) != 0)
+			memcpy(to + done, from + done, sizeof(zeros));
 }
 
 static void move_in_steps(char *to, struct cw_block *block, size_t size)

@@ -147,7 +147,7 @@ static __attribute__((noinline)) void *delete_slowly(uintptr_t data, uintptr_t s
 	{                                                                          \
 		cxx_call *next = cw_load(&next##name);                             \
                                                                                    \
-		if (cw_likely(next && data % CW_PAGE))                             \
+		if (cw_likely(next && data % CW_PAGE_MIN))                         \
 			return next(data, second, third);                          \
 		return delete_slowly(data, second, third, &next##name);            \
 	}

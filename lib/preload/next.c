@@ -8,7 +8,7 @@
 /* For dlsym(), should it allocate. A page each, so that free() looks at them; never reused. */
 #define EARLY_PAGES 16
 
-static _Alignas(CW_PAGE) char early[EARLY_PAGES][CW_PAGE];
+static _Alignas(CW_PAGE_MIN) char early[EARLY_PAGES][CW_PAGE_MIN];
 static unsigned early_used;
 static CW_THREAD_LOCAL bool searching;
 
@@ -16,7 +16,7 @@ static void *early_page(size_t count, size_t size)
 {
 	unsigned page = cw_add(&early_used, 1) - 1;
 
-	if (page < EARLY_PAGES && (!count || size <= CW_PAGE / count))
+	if (page < EARLY_PAGES && (!count || size <= CW_PAGE_MIN / count))
 		return early[page];
 	errno = ENOMEM;
 	return NULL;
@@ -24,7 +24,7 @@ static void *early_page(size_t count, size_t size)
 
 size_t cw_early_size(const void *data)
 {
-	return (uintptr_t)data - (uintptr_t)early < sizeof(early) ? CW_PAGE : 0;
+	return (uintptr_t)data - (uintptr_t)early < sizeof(early) ? CW_PAGE_MIN : 0;
 }
 
 static void *first_malloc(size_t size)

@@ -72,7 +72,7 @@ static ssize_t after(void *to, ssize_t got, const void *caller)
 {
 	struct cw_load load = { to, MAX(got, 0), caller };
 
-	if (load.size >= CW_PAGE)
+	if (load.size >= CW_PAGE_MIN)
 		cw_load_note_read();
 	if (cw_load_wanted(&load))
 		cw_load_run(&load);
@@ -243,7 +243,7 @@ static inline __attribute__((always_inline)) size_t read_items(void *to, size_t 
 	/* As fileno(), with no call. A read of nothing may have no stream. */
 	if (stream)
 		cw_latest_read = stream->_fileno;
-	if (!__builtin_mul_overflow(size, count, &total) && total >= CW_PAGE)
+	if (!__builtin_mul_overflow(size, count, &total) && total >= CW_PAGE_MIN)
 		return read_stream(to, size, count, stream, locking, CW_CALLER);
 	return (locking ? NEXT(fread) : NEXT(fread_unlocked))(to, size, count, stream);
 }

@@ -219,8 +219,7 @@ __attribute__((constructor)) static void start(void)
 	tally_path = variable(CW_TALLY_VARIABLE);
 	reporting = report && *report && strcmp(report, "0") != 0;
 	if (read_size("COWSHM_MIN_SIZE", CW_MIN_SIZE_LEAST, &min_size) &&
-	    read_size("COWSHM_WARM_SIZE", 0, &cw_warm_cap) && !cw_all_locked &&
-	    getpagesize() == CW_PAGE && !cw_watch_forks())
+	    read_size("COWSHM_WARM_SIZE", 0, &cw_warm_cap) && !cw_all_locked && !cw_watch_forks())
 		cw_store(&cw_min_size, min_size);
 	errno = saved;
 }

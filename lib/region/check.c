@@ -31,7 +31,7 @@ struct slab_tally {
 };
 
 struct block_tally {
-	uint64_t used[CW_BLOCK_PAGES / 64];
+	uint64_t used[CW_BLOCK_WORDS];
 	uint64_t pins;
 };
 

@@ -25,6 +25,7 @@
 #define CW_CONTEXT_BITS 26
 
 #define CW_BLOCK_PAGES (CW_HUGE / CW_PAGE)
+#define CW_BLOCK_WORDS (CW_HUGE / CW_PAGE_MIN / 64)
 #define CW_SLAB_SIZE ((size_t)64 << 10)
 #define CW_SLAB_PAGES (CW_SLAB_SIZE / CW_PAGE)
 #define CW_SMALL_MAX ((size_t)16 << 10)
@@ -299,7 +300,7 @@ struct cw_block {
 	struct cw_span leaf[CW_VIEWS];
 	/* Of the range of blocks, a power of two of them, whose upper half starts with this one. */
 	struct cw_span node[CW_VIEWS];
-	uint64_t used[CW_BLOCK_PAGES / 64];
+	uint64_t used[CW_BLOCK_WORDS]; /* a bit for each page */
 };
 
 /* The bytes of a CW_NAME. It is published once its keeper is the region's, and claimed before. */

@@ -43,7 +43,7 @@ static uint32_t clamp(uint64_t value, uint64_t least, uint64_t most)
 static void lay_out(uint64_t limit, struct cw_geometry *layout)
 {
 	uint32_t blocks = cw_div_up(limit, CW_HUGE), *capacity = layout->table_capacity;
-	uint64_t at = sizeof(struct cw_header);
+	uint64_t at = cw_round_up(sizeof(struct cw_header), CW_PAGE);
 
 	layout->pool_blocks[CW_POOL_PLAIN] = 2 * blocks + 2;
 	layout->pool_blocks[CW_POOL_PINNED] = blocks + blocks / 4 + 2;
@@ -140,6 +140,7 @@ int cw_region_format(int fd, const char *name, uint64_t limit)
 
 int cw_region_identify(int fd, struct cw_identity *identity)
 {
+	size_t page_size;
 	ssize_t got;
 
 	memset(identity, 0, sizeof(*identity));
@@ -154,11 +155,12 @@ int cw_region_identify(int fd, struct cw_identity *identity)
 	    identity->checksum != checksum(identity) || !identity->limit ||
 	    identity->limit > CW_LIMIT_MAX || identity->name[CW_PLAIN_NAME_MAX])
 		return cw_fail(EUCLEAN, "its header is damaged");
-	if (identity->page_size && identity->page_size != CW_PAGE)
+	page_size = identity->page_size ? identity->page_size : CW_PAGE_MIN;
+	if (page_size != CW_PAGE)
 		return cw_fail(ENOTSUP,
-			       "its page size is %u KiB, and this kernel's is %zu KiB: save its "
+			       "its page size is %zu KiB, and this kernel's is %zu KiB: save its "
 			       "contents where it was made, and load them here",
-			       identity->page_size >> 10, CW_PAGE >> 10);
+			       page_size >> 10, CW_PAGE >> 10);
 	return 0;
 }
 

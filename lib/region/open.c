@@ -102,13 +102,6 @@ static int map_or_close(struct cw_region *r, int fd)
 
 static int begin_opening(struct cw_region *r, unsigned *flags)
 {
-	/* Before anything is mapped, created or swept away: even a probe of locks counts in pages.
-	 */
-	if (getpagesize() != CW_PAGE)
-		return cw_fail(ENOTSUP,
-			       "open a region: this kernel's page size is %d KiB, and cowshm works "
-			       "only with %zu KiB",
-			       getpagesize() >> 10, CW_PAGE >> 10);
 	r->user = geteuid();
 	r->inspecting = *flags & COW_INSPECT;
 	if (r->inspecting)

@@ -33,18 +33,18 @@ static bool read_fully(int fd, uint64_t offset, size_t size, char *to)
 bool cw_fetch(struct cw_reader *reader, const struct cw_context *context, uint64_t at, size_t size,
 	      void *to)
 {
-	uint64_t offset = context->offset + at, start = cw_round_down(offset, CW_PAGE);
+	uint64_t offset = context->offset + at, start = cw_round_down(offset, CW_PAGE_MIN);
 	struct cw_cached_page *page;
 
 	if (at > context->size || size > context->size - at ||
 	    !cw_context_in_bounds(reader->r, context))
 		return false;
-	if (!reader->cache || offset + size > start + CW_PAGE)
+	if (!reader->cache || offset + size > start + CW_PAGE_MIN)
 		return read_fully(reader->fd, offset, size, to);
 	/* An empty entry matches nothing, because no pool starts at 0. */
-	page = &reader->cache[start / CW_PAGE % CW_CACHED_PAGES];
+	page = &reader->cache[start / CW_PAGE_MIN % CW_CACHED_PAGES];
 	if (page->offset != start)
-		page->offset = read_fully(reader->fd, start, CW_PAGE, page->bytes) ? start : 0;
+		page->offset = read_fully(reader->fd, start, CW_PAGE_MIN, page->bytes) ? start : 0;
 	memcpy(to, page->bytes + (offset - start), size);
 	return page->offset;
 }

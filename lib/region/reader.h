@@ -17,7 +17,7 @@ struct cw_reader {
 	/* For the many small records of a survey; NULL to read afresh each time. */
 	struct cw_cached_page {
 		uint64_t offset;
-		char bytes[CW_PAGE];
+		char bytes[CW_PAGE_MIN];
 	} * cache;
 };
 

@@ -29,7 +29,8 @@
 /* In the middle of the member table, where nothing is punched and inspectors seldom read. */
 static char *witness(const struct cw_region *r)
 {
-	return r->window + r->layout.table_offset[CW_MEMBERS] + 32 * CW_PAGE;
+	return r->window + r->layout.table_offset[CW_MEMBERS] +
+	       CW_MEMBERS_MAX / 2 * sizeof(struct cw_member);
 }
 
 static uint64_t fingerprint(const void *bytes, size_t size)

@@ -9,7 +9,6 @@
 #include "os/pagemap.h"
 #include "support/support.h"
 
-#define PAGE ((size_t)4096)
 #define SIZE (8 * MIB)
 
 TestSuite(snapshot, .timeout = 60);

@@ -63,7 +63,7 @@ static void find_spans(const struct cw_region *r)
 
 static void load_image(void)
 {
-	static const char zeros[CW_PAGE];
+	static const char zeros[CW_PAGE_MIN];
 	struct cw_region *r = &image.r;
 	struct t_path path = t_scratch("sample");
 
@@ -72,13 +72,13 @@ static void load_image(void)
 	CHECK(mmap(r->window, r->layout.size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED,
 		   r->fd, 0) == r->window);
 	r->header->tick_ms = 0;
-	image.written = t_shared(r->layout.size / CW_PAGE);
-	for (off_t at = 0; (at = lseek(r->fd, at, SEEK_DATA)) >= 0; at += CW_PAGE)
-		image.written[at / CW_PAGE] = memcmp(r->window + at, zeros, CW_PAGE) != 0;
+	image.written = t_shared(r->layout.size / CW_PAGE_MIN);
+	for (off_t at = 0; (at = lseek(r->fd, at, SEEK_DATA)) >= 0; at += CW_PAGE_MIN)
+		image.written[at / CW_PAGE_MIN] = memcmp(r->window + at, zeros, CW_PAGE_MIN) != 0;
 	find_spans(r);
 	for (unsigned i = 0; i < image.span_count; i++)
 		for (uint64_t at = 0; at < image.spans[i].size; at += 8)
-			image.written[(image.spans[i].offset + at) / CW_PAGE] = true;
+			image.written[(image.spans[i].offset + at) / CW_PAGE_MIN] = true;
 }
 
 const struct cw_region *fuzz_sample(void)
@@ -140,16 +140,16 @@ static void apply(struct fuzz_edit edit)
 
 static int write_image(size_t size)
 {
-	size_t pages = image.r.layout.size / CW_PAGE;
+	size_t pages = image.r.layout.size / CW_PAGE_MIN;
 	int fd = memfd_create("fuzz", MFD_CLOEXEC);
 	const bool *first = image.written, *end = first + pages;
 
 	CHECK(fd >= 0);
 	while ((first = memchr(first, true, end - first))) {
-		size_t at = (first - image.written) * CW_PAGE, length = 0;
+		size_t at = (first - image.written) * CW_PAGE_MIN, length = 0;
 
 		for (; first < end && *first; first++)
-			length += CW_PAGE;
+			length += CW_PAGE_MIN;
 		EQUAL(pwrite(fd, image.r.window + at, length, at), length);
 	}
 	OK(ftruncate(fd, size));
@@ -159,7 +159,7 @@ static int write_image(size_t size)
 /* Reading a hole through a mapping fills it, so holes may have become zeros. */
 static void expect_untouched(int fd, size_t size)
 {
-	static char bytes[64 * CW_PAGE];
+	static char bytes[64 * CW_PAGE_MIN];
 	size_t pages = 0, expected = 0;
 	off_t at = 0;
 
@@ -169,11 +169,11 @@ static void expect_untouched(int fd, size_t size)
 
 		EQUAL(pread(fd, bytes, length, at), length);
 		OK(memcmp(bytes, image.r.window + at, length));
-		for (size_t done = 0; done < length; done += CW_PAGE)
-			pages += image.written[(at + done) / CW_PAGE];
+		for (size_t done = 0; done < length; done += CW_PAGE_MIN)
+			pages += image.written[(at + done) / CW_PAGE_MIN];
 		at += length;
 	}
-	for (const bool *next = image.written, *end = next + cw_div_up(size, CW_PAGE);
+	for (const bool *next = image.written, *end = next + cw_div_up(size, CW_PAGE_MIN);
 	     (next = memchr(next, true, end - next)); next++)
 		expected++;
 	EQUAL(pages, expected);

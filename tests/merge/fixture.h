@@ -14,7 +14,6 @@
 #include "merge/block.h"
 #include "os/util.h"
 
-#define PAGE ((size_t)4096)
 #define SIZE (8 * MIB)
 #define SUITE(name) TestSuite(name, .init = m_init, .timeout = 60)
 

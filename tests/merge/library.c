@@ -8,7 +8,6 @@
 #include "merge/block.h"
 #include "os/testing.h"
 
-#define PAGE (4 * KIB)
 #define SIZE (8 * MIB)
 
 static cow_buf *merged(cow_region *region, size_t size, uint64_t seed)

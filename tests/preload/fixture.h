@@ -12,7 +12,6 @@
 
 #include "support/support.h"
 
-#define PAGE ((size_t)4096)
 #define SUITE(name) TestSuite(name, .init = p_init, .timeout = 60)
 /* @call gives -1, and sets errno to @code. */
 #define REFUSED(call, code) (EQUAL(call, -1), EQUAL(errno, code))

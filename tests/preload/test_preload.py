@@ -54,8 +54,9 @@ def counts(report):
 
 def waiting(code, **options):
     """Python under cowshm run, once it has run the code and holds a diverted block."""
-    code = f"import os, signal, sys, time; x = b'x' * int('3000000'); {code}; "
-    code += "print(os.getpid(), flush=True); sys.stdin.read()"
+    code = f"import os, select, signal, sys, time; x = b'x' * int('3000000'); {code}; "
+    # Python runs the handler of a signal that comes just before a call only when that returns.
+    code += "print(os.getpid(), flush=True)\nwhile not select.select([0], [], [], 0.1)[0]: pass"
     options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True} | options
     process = subprocess.Popen([TOOL, "run", sys.executable, "-c", code], **options)
     return process, int(process.stdout.readline())
@@ -275,19 +276,3 @@ def test_real_program_gives_what_it_gives_alone(needs, prepare, tmp_path):
         assert job(start) == alone
     totals = counts((tmp_path / "report").read_text())
     assert totals["diverted"] > 0
-
-
-def test_a_kernel_with_larger_pages_is_refused_and_programs_are_left_alone(tmp_path, rendezvous):
-    shim = tmp_path / "pages.so"
-    source = "int getpagesize(void) { return 65536; }"
-    assert not call("cc", "-shared", "-fPIC", "-xc", "-", "-o", shim, input=source).returncode
-    env = {"LD_PRELOAD": str(shim)}
-    doctor = call(TOOL, "doctor", env=env)
-    assert doctor.returncode == 1 and re.search(r"^broken +page-size.* 64", doctor.stdout, re.M)
-    assert re.search(r"^broken +regions.*page size is 64 KiB", doctor.stdout, re.M)
-    code = ALLOCATE[-1] + "; import ctypes, os; print(ctypes.CDLL(None).valloc(1) % 65536)"
-    code += "; print('COWSHM_RUN' in os.environ)"
-    done = run("--report", sys.executable, "-c", code, env=env)
-    assert done.stdout.split() == ["3000000", "0", "False"]
-    assert "page size is 64 KiB" in done.stderr and counts(done.stderr)["diverted"] == 0
-    assert not list(rendezvous.glob("*"))

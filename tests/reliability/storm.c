@@ -28,7 +28,6 @@
 #define WORKERS 4
 #define SLOTS 6
 #define TICKETS 8
-#define PAGE ((size_t)4096)
 
 /* At the start of each page, which is otherwise made from the seed. */
 struct stamp {

@@ -6,10 +6,12 @@
 #include <cowshm.h>
 #include <errno.h>
 #include <sys/types.h>
+#include <unistd.h>
 
 #define KIB ((size_t)1 << 10)
 #define MIB ((size_t)1 << 20)
 #define GIB ((size_t)1 << 30)
+#define PAGE ((size_t)getpagesize())
 
 /* Each prints what went wrong and aborts the process, which fails the test. */
 #define CHECK(condition) ((condition) ? (void)0 : t_fail(__FILE__, __LINE__, #condition, 0, 0))

@@ -64,11 +64,11 @@ CASE(probes, a_region_of_another_page_size_is_refused_by_name_and_left_alone)
 	fd = open("stored", O_RDWR);
 	EQUAL(pread(fd, &identity, sizeof(identity), 0), sizeof(identity));
 	EQUAL(identity.page_size, getpagesize());
-	identity.page_size = 64 * KIB;
+	identity.page_size = 32 * KIB;
 	identity.checksum = cw_hash((char *)&identity + summed, sizeof(identity) - summed);
 	EQUAL(pwrite(fd, &identity, sizeof(identity), 0), sizeof(identity));
-	FAILS(cow_region_open("./stored", 0, 0, &region), ENOTSUP, "page size is 64 KiB");
-	FAILS(cow_region_open_fd(fd, COW_INSPECT, &region), ENOTSUP, "page size is 64 KiB");
+	FAILS(cow_region_open("./stored", 0, 0, &region), ENOTSUP, "page size is 32 KiB");
+	FAILS(cow_region_open_fd(fd, COW_INSPECT, &region), ENOTSUP, "page size is 32 KiB");
 	OK(cow_region_remove("./stored"));
 }
 

@@ -8,7 +8,7 @@
 #include "command.h"
 #include "commands/demo.h"
 
-#define PAGE 4096
+#define PIECE 4096     /* no page is smaller */
 #define EDIT_EVERY 100 /* pages */
 #define ODD_MIXER 0x9e3779b97f4a7c15
 
@@ -23,9 +23,9 @@ struct worker {
 /* Two workers edit the same pages, and the next two others, so both kinds of leak would show. */
 static bool edits(int worker, size_t at, size_t size)
 {
-	size_t every = MIN(EDIT_EVERY, howmany(size, PAGE));
+	size_t page = getpagesize(), every = MIN(EDIT_EVERY, howmany(size, page));
 
-	return worker && at / PAGE % every == (worker - 1) / 2 % every;
+	return worker && at / page % every == (worker - 1) / 2 % every;
 }
 
 /* Doing it twice undoes it. */
@@ -37,12 +37,12 @@ static void flip(char *bytes, size_t size, int worker)
 
 uint64_t demo_checksum(const void *data, size_t size, int worker)
 {
-	uint64_t words[PAGE / sizeof(uint64_t)], lanes[8] = { 0 }, sum = 0;
+	uint64_t words[PIECE / sizeof(uint64_t)], lanes[8] = { 0 }, sum = 0;
 
-	for (size_t at = 0; at < size; at += PAGE) {
-		size_t part = MIN(size - at, PAGE);
+	for (size_t at = 0; at < size; at += PIECE) {
+		size_t part = MIN(size - at, PIECE);
 
-		memset(mempcpy(words, (const char *)data + at, part), 0, PAGE - part);
+		memset(mempcpy(words, (const char *)data + at, part), 0, PIECE - part);
 		if (edits(worker, at, size))
 			flip((char *)words, part, worker);
 		for (size_t i = 0; i < COUNT(words); i++) {
@@ -83,8 +83,8 @@ static size_t edit(const struct worker *worker)
 {
 	size_t changed = 0;
 
-	for (size_t at = 0; at < worker->size; at += PAGE) {
-		size_t part = MIN(worker->size - at, PAGE);
+	for (size_t at = 0; at < worker->size; at += PIECE) {
+		size_t part = MIN(worker->size - at, PIECE);
 
 		if (edits(worker->number, at, worker->size)) {
 			flip(worker->view + at, part, worker->number);

@@ -17,6 +17,7 @@
 #include "regions/inspection.h"
 #include "regions/pages.h"
 
+#define PAGE_WITH_HUGE 4096
 #define TRIAL_SIZE ((size_t)4 << 20)
 /* The kernel's default, and Docker's /dev/shm with room to spare. */
 #define MAPPINGS_USUAL 65530
@@ -72,16 +73,15 @@ static void check_platform(json_t *checks)
 {
 	struct cow_platform platform;
 	struct utsname system;
-	bool scan, pagemap;
+	bool scan, pagemap, faster;
 
 	if (uname(&system) || cow_platform_probe(&platform))
 		return;
 	add_check(checks, "kernel", FINE,
 		  formatted("%s %s on %s", system.sysname, system.release, system.machine), NULL);
-	add_check(checks, "page-size", platform.page_size == PAGE ? FINE : BROKEN,
+	add_check(checks, "page-size", FINE,
 		  formatted("the kernel's pages are of %s", size_text(platform.page_size).text),
-		  "regions need 4 KiB: boot a kernel that has such pages. Until then cowshm run "
-		  "leaves programs alone");
+		  NULL);
 	add_check(checks, "memory", FINE,
 		  formatted("%s within the machine's and the cgroup's limits",
 			    size_text(platform.memory).text),
@@ -90,7 +90,8 @@ static void check_platform(json_t *checks)
 		  formatted("large copies use %d of %" PRIu64 " processors", cow_threads(),
 			    platform.processors),
 		  NULL);
-	add_check(checks, "simd", strcmp(platform.simd, "portable") != 0 ? FINE : NOTE,
+	faster = !strcmp(platform.simd, "portable") && !strcmp(system.machine, "x86_64");
+	add_check(checks, "simd", faster ? NOTE : FINE,
 		  formatted("copies use the %s kernels", platform.simd),
 		  unless_disabled("avx", "there are faster ones for x86-64 with AVX2 or AVX-512"));
 	scan = !strcmp(platform.dirty_pages, "scan");
@@ -105,8 +106,7 @@ static void check_platform(json_t *checks)
 		  pagemap ? unless_disabled("scan", "Linux 6.7 has the quicker PAGEMAP_SCAN") :
 			    unless_disabled("pagemap", "/proc/self/pagemap is missing, closed or "
 						       "untrue, as under gVisor"));
-	if (platform.page_size == PAGE)
-		check_deaths(checks, platform.lock_keeper);
+	check_deaths(checks, platform.lock_keeper);
 	add_check(checks, "mappings", platform.mappings >= MAPPINGS_USUAL ? FINE : SLOW,
 		  formatted("vm.max_map_count is %" PRIu64, platform.mappings),
 		  "mapped buffers past a quarter of it are copied: sysctl vm.max_map_count=65530");
@@ -153,12 +153,16 @@ static int check_memory(json_t *checks, cow_region *region)
 	cow_release(buf);
 	if (error || (error = cow_region_trim(region)))
 		return error;
-	add_check(
-		checks, "huge-pages", huge ? FINE : SLOW,
-		formatted("a new buffer got %s pages", huge ? "huge" : "only small"),
-		unless_disabled("huge",
-				"it takes Linux 6.1, free huge pages, and anything but \"deny\" in "
-				"/sys/kernel/mm/transparent_hugepage/shmem_enabled"));
+	if (PAGE > PAGE_WITH_HUGE)
+		add_check(checks, "huge-pages", FINE,
+			  formatted("not used, since this kernel's are larger than 2 MiB"), NULL);
+	else
+		add_check(checks, "huge-pages", huge ? FINE : SLOW,
+			  formatted("a new buffer got %s pages", huge ? "huge" : "only small"),
+			  unless_disabled("huge",
+					  "it takes Linux 6.1, free huge pages, and anything "
+					  "but \"deny\" in /sys/kernel/mm/"
+					  "transparent_hugepage/shmem_enabled"));
 	punched = resident(region) + TRIAL_SIZE <= before;
 	add_check(checks, "hole-punch", punched ? FINE : SLOW,
 		  formatted("freed memory %s",

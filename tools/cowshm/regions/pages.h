@@ -3,10 +3,12 @@
 #ifndef COWSHM_TOOL_PAGES_H
 #define COWSHM_TOOL_PAGES_H
 
+#include <unistd.h>
+
 #include "regions/calls.h"
 #include "regions/ranges.h"
 
-#define PAGE 4096
+#define PAGE ((size_t)getpagesize())
 
 /* Ranges are of the region's file, and a page that is mapped twice is in them twice. */
 struct pages {

@@ -139,8 +139,8 @@ PyObject *cw_buffer_string_count(PyObject *self, PyObject *unused);
 
 extern PyMethodDef cw_array_functions[];
 
-/* A Buffer with a copy of a small dense array, as a tensor. */
-PyObject *cw_region_small_array(PyObject *self, PyObject *array);
+/* A Buffer with a copy of a plain array, as a tensor, unless the array is better shared. */
+PyObject *cw_region_copy_array(PyObject *self, PyObject *array);
 /* An array of a Buffer that is a dense tensor, and has no flags: a copy if it is small. */
 PyObject *cw_buffer_plain_array(PyObject *self, PyObject *unused);
 

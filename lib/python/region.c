@@ -249,7 +249,7 @@ static PyMethodDef methods[] = {
 	{ "trim", region_trim, METH_NOARGS },
 	{ "check", region_check, METH_NOARGS },
 	{ "alloc", region_alloc, METH_VARARGS },
-	{ "small_array", cw_region_small_array, METH_O },
+	{ "copy_array", cw_region_copy_array, METH_O },
 	{ "redeem", region_redeem, METH_O },
 	{ "open_scope", region_open_scope, METH_NOARGS },
 	{ "close_scope", region_close_scope, METH_O },

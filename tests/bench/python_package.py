@@ -80,18 +80,21 @@ class Job:
         self.process.join()
 
 
-def channel(kind):
+def channel(kind, duplex=True):
     """(send, receive) for each of two ends."""
     if kind == "queue":
         there, back = cowshm.Queue(), cowshm.Queue()
         return (there.put, back.get), (back.put, there.get)
     if kind == "install":
         cowshm.install()
-    return [(end.send, end.recv) for end in fork.Pipe()]
+    if duplex:
+        return [(end.send, end.recv) for end in fork.Pipe()]
+    (take, send), (receive, reply) = fork.Pipe(False), fork.Pipe(False)
+    return (send.send, receive.recv), (reply.send, take.recv)
 
 
-def with_reader(kind, read):
-    (send, receive), (reply, take) = channel(kind)
+def with_reader(kind, read, duplex=True):
+    (send, receive), (reply, take) = channel(kind, duplex)
 
     def reader():
         while True:
@@ -101,8 +104,8 @@ def with_reader(kind, read):
     return send, receive
 
 
-def round_trips(kind, make):
-    send, receive = with_reader(kind, lambda x: int(x.sum()))
+def round_trips(kind, make, duplex=True):
+    send, receive = with_reader(kind, lambda x: int(x.sum()), duplex)
 
     def once(count):
         x = make(count)
@@ -177,16 +180,15 @@ def sizes():
     def make(count):
         return np.empty(count, "i8")
 
-    jobs = {
-        "pickle": Job(round_trips, "pipe", make),
-        "install()": Job(round_trips, "install", make),
-    }
-    print("round trips over one Pipe (target: 2x at 4 KiB, and never slower)")
-    for size in (8, 4 * KIB, 16 * KIB, 64 * KIB, 100 * KIB, 256 * KIB):
-        turns = {name: lambda job=job, size=size: job(size, 100) for name, job in jobs.items()}
-        report(f"{size} bytes", medians(turns, 15))
-    for job in jobs.values():
-        job.close()
+    for duplex, way in ((True, "one Pipe"), (False, "one-way Pipes")):
+        theirs, ours = (Job(round_trips, kind, make, duplex) for kind in ("pipe", "install"))
+        print(f"round trips over {way}, us: pickle, install() (target: 2x at 4 KiB, never slower)")
+        for size in (8, *(count * KIB for count in (4, 9, 16, 17, 32, 64, 100, 128, 256))):
+            turns = {job: lambda job=job, size=size: job(size, 100) for job in (theirs, ours)}
+            slow, quick = (1e6 * seconds for seconds in medians(turns, 15).values())
+            print(f"  {size:8} bytes{slow:12.1f}{quick:12.1f}{slow / quick:9.2f}x", flush=True)
+        theirs.close()
+        ours.close()
 
 
 def resends():

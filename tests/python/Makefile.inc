@@ -44,3 +44,8 @@ EXTRA_DIST += tests/bench/python_engines.py
 benchmarks += bench-engines
 bench-engines: all
 	PYTHONPATH='$(abs_builddir)/python' $(PYTHON) $(srcdir)/tests/bench/python_engines.py $(ONLY)
+
+EXTRA_DIST += tests/bench/python_ray.py
+benchmarks += bench-ray
+bench-ray: all
+	PYTHONPATH='$(abs_builddir)/python' $(PYTHON) $(srcdir)/tests/bench/python_ray.py

@@ -146,6 +146,21 @@ def test_small_arrays_of_every_kind_arrive_whole_and_never_fill_a_pipe():
     in_a_new_job(check)
 
 
+def test_a_small_array_is_a_plain_pickle_and_a_cut_one_is_refused():
+    def check():
+        ours, theirs = fork.Pipe()
+        array = np.arange(6, dtype="f2").reshape(2, 3)
+        message = bytes(ForkingPickler.dumps(array))
+        assert b"cowshm" not in message and np.array_equal(pickle.loads(message), array)
+        longer = message.replace(b"J\3", b"J\4")
+        for bad in (longer, *(message[:-cut] + message[-3:] for cut in range(6, 16))):
+            ours.send_bytes(bad)
+            with pytest.raises((pickle.UnpicklingError, ValueError, EOFError)):
+                theirs.recv()
+
+    in_a_new_job(check)
+
+
 @pytest.mark.parametrize("duplex", [False, True])
 def test_messages_pass_to_and_from_stock_connections_through_signals(duplex):
     messages = [b"", b"x", os.urandom(70_000), os.urandom(3 * MIB)]

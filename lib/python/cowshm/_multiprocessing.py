@@ -11,7 +11,6 @@ one array at a time, does not know where the bytes go, and is overwritten when t
 
 import copyreg
 import errno
-import functools
 import multiprocessing
 import os
 import pickle
@@ -26,7 +25,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from . import _core, _unread
-from ._arrays import Dims, View, build
+from ._arrays import View, build
 from ._pack import SCALARS, Block, Packer, Place, Records, on_shared_writes, unpack
 from ._pickling import Call as Call
 from ._pickling import Reducers
@@ -46,7 +45,6 @@ _original_join = BaseProcess.join
 SMALL_MESSAGE_MAX = 8 << 10
 # So does this much through an empty socket pair, whose buffer it fills less than half.
 _IDLE_MESSAGE_MAX = 96 << 10
-_END_OF_PICKLE = pickle.TUPLE3 + pickle.REDUCE + pickle.STOP
 _STAT_TICKETS = 7
 # What a message with tickets has after pickle's own first bytes.
 _HEAD, _HEAD_AT = __name__.encode(), slice(13, 13 + len(__name__))
@@ -58,6 +56,11 @@ on_install: list[Callable[[], None]] = []
 
 def _is_child() -> bool:
     return multiprocessing.parent_process() is not None and get_spawning_popen() is None
+
+
+def _parent_is_no_member() -> bool:
+    """If so, the region may be gone before the parent reads."""
+    return job.creator == os.getpid() and _is_child()
 
 
 def _contents(buffer: _core.Buffer) -> bytearray | Records:
@@ -95,8 +98,7 @@ class Sender(Packer):
             return block
         shared = block.flags & _core.SHARED
         try:
-            if not (shared or scope) and job.creator == os.getpid() and _is_child():
-                # The parent is no member, so the region may be gone before it reads.
+            if not (shared or scope) and _parent_is_no_member():
                 return _contents(block)
             if self.region.owns(block):
                 return block.region_name, MARK + block.give(scope)
@@ -162,6 +164,10 @@ def receive(payload: bytes | None, sent: list[Sent], places: list[Place]) -> Any
     return unpack(payload, _redeem(sent), places)
 
 
+def receive_array(region: str, ticket: bytes) -> Any:
+    return _redeem([(region, ticket)])[0].plain_array()
+
+
 def _start_child(region: str, installed: bool, process: bytes) -> Any:
     """Runs in a spawned child. A fork server's environment can be older than the job's region."""
     if job.name != region:
@@ -171,28 +177,21 @@ def _start_child(region: str, installed: bool, process: bytes) -> Any:
     return pickle.loads(process)
 
 
-@functools.lru_cache(256)
-def _start_of_pickle(shape: Dims, char: str, nbytes: int) -> bytes | None:
-    """Of ndarray(shape, char, bytearray), up to its bytes. None unless they are numbers."""
-    if np.dtype(char).kind not in "biufc":
+def _encode_array(array: Any, duplex: int | None) -> bytes | None:
+    """The short way, for a dense array of numbers in ordinary memory."""
+    nbytes = array.nbytes
+    if nbytes <= SMALL_MESSAGE_MAX or (
+        nbytes <= _IDLE_MESSAGE_MAX and duplex is not None and _core.unread(duplex) == 0
+    ):
+        return _core.pickle_array(array)
+    if with_tickets or _parent_is_no_member():
         return None
-    lengths = b"".join(pickle.BININT + length.to_bytes(4, "little") for length in shape)
-    call = pickle.PROTO + b"\5" + pickle.GLOBAL + b"numpy\nndarray\n"
-    arguments = (
-        pickle.MARK + lengths + pickle.TUPLE + pickle.SHORT_BINUNICODE + b"\1" + char.encode()
-    )
-    return call + arguments + pickle.BYTEARRAY8 + nbytes.to_bytes(8, "little")
-
-
-def _small_array(array: Any) -> bytes | None:
-    """The quickest pickle of a dense array of numbers in ordinary memory."""
-    dtype, nbytes = array.dtype, array.nbytes
-    if not (nbytes and array.flags.c_contiguous and dtype.isbuiltin == 1):
+    try:
+        if (copy := job.handle.copy_array(array)) is None:
+            return None
+        return pickle.dumps(Call(receive_array, job.name, MARK + copy.give(0)), 5)
+    except MemoryError:
         return None
-    start = _start_of_pickle(array.shape, dtype.char, nbytes)
-    if start is None or _core.lockable_at(_core.address_of(array), 1) is not None:
-        return None
-    return b"".join((start, array, _END_OF_PICKLE))
 
 
 def _encode(value: Any, duplex: int | None = None) -> bytes:
@@ -200,10 +199,8 @@ def _encode(value: Any, duplex: int | None = None) -> bytes:
     kind = type(value)
     if kind in SCALARS:
         return pickle.dumps(value, 5)
-    if kind is np.ndarray and _installed and (nbytes := value.nbytes) <= _IDLE_MESSAGE_MAX:
-        fits = nbytes <= SMALL_MESSAGE_MAX or (duplex is not None and _core.unread(duplex) == 0)
-        if fits and (data := _small_array(value)):
-            return data
+    if kind is np.ndarray and _installed and (data := _encode_array(value, duplex)):
+        return data
     packer = (Sender if _installed else _SharedOnly)(job.handle)
     if call := packer.small_message(value):
         return pickle.dumps(call, 5)
@@ -281,7 +278,9 @@ def _recv(self: Any) -> Any:
     if self._handle is None or not self._readable:
         self._check_closed()
         self._check_readable()
-    return ForkingPickler.loads(_core.read_message(self))
+    message = _core.read_message(self)
+    array = _core.unpickle_array(message)
+    return ForkingPickler.loads(message) if array is None else array
 
 
 def _close(

@@ -319,8 +319,8 @@ def to_buffer(value: Any, region: _core.Region) -> _core.Buffer:
 
     A dense NumPy array becomes a tensor that C programs and the tool can read.
     """
-    if (small := region.small_array(value)) is not None:
-        return small
+    if (copy := region.copy_array(value)) is not None:
+        return copy
     packer = Packer(region)
     if type(value) is np.ndarray and value.flags.c_contiguous and packer.wants_array(value):
         name = dtype_name(value.dtype)

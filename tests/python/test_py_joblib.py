@@ -145,7 +145,7 @@ import cowshm
 cowshm.install()
 import joblib, numpy, time
 def work(x):
-    print(cowshm.default_region().name, flush=True)
+    print(cowshm.default_region().name + "\\n", end="", flush=True)  # one write, also unbuffered
     time.sleep(300)
 joblib.Parallel(2)(joblib.delayed(work)(numpy.ones(1 << 20)) for _ in range(4))
 """,

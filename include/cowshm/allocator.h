@@ -18,7 +18,8 @@ struct cow_write {
 	/* Produces the next bytes, and says how many. NULL if they are in the block already. */
 	size_t (*fill)(void *to, size_t size, void *arg);
 	void *arg;
-	bool alone; /* nothing else can write to the page that @offset is in */
+	const void *from; /* NULL, or where @fill would copy from: it may then go uncalled */
+	bool alone;	  /* nothing else can write to the page that @offset is in */
 	/* Set by the call. */
 	size_t done;   /* bytes from @offset on that are in place */
 	size_t merged; /* of those, the ones that are merged */

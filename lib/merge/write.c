@@ -2,9 +2,9 @@
 /*
  * cow_merge_write(): merging an allocator's block while it is being written, one step at a time.
  *
- * Bytes that the twin does not have yet are produced straight into it. Others go to a scratch
- * buffer that stays in the cache, and are compared from there. Either way the block's own pages
- * are never touched, so a process that loads what others have takes no memory for it.
+ * Bytes that the twin does not have yet are produced straight into it. Others are compared where a
+ * copy has them, or else in a scratch buffer that stays in the cache. Either way the block's own
+ * pages are never touched, so a process that loads what others have takes no memory for it.
  */
 #include <string.h>
 
@@ -131,6 +131,19 @@ static size_t part_of(const struct cow_write *write, size_t step)
 	return size < step / 2 ? size + step : size;
 }
 
+static int match_and_deliver(struct cw_match *match, struct cow_write *write)
+{
+	return deliver(match, write, first_owned(write) < match->to ? cw_match(match) : 0);
+}
+
+static int write_from_source(struct cw_match *match, struct cow_write *write)
+{
+	write->done = part_of(write, SCRATCH_STEP);
+	match->bytes = write->from;
+	match->to = (write->offset + write->done) / CW_PAGE;
+	return match_and_deliver(match, write);
+}
+
 static int write_by_scratch(struct cw_match *match, struct cow_write *write)
 {
 	char *scratch = cw_swap(&idle_scratch, NULL);
@@ -139,7 +152,7 @@ static int write_by_scratch(struct cw_match *match, struct cow_write *write)
 	if (err)
 		return err;
 	produce(match, write, part_of(write, SCRATCH_STEP), scratch);
-	err = deliver(match, write, first_owned(write) < match->to ? cw_match(match) : 0);
+	err = match_and_deliver(match, write);
 	scratch = cw_swap(&idle_scratch, scratch);
 	if (scratch)
 		cw_os_unmap(scratch, SCRATCH_SIZE);
@@ -158,8 +171,12 @@ static int write_and_merge(struct cw_match *match, struct cow_write *write)
 	match->twin = merged->twins;
 	if (merged->count == 1)
 		err = cw_twin_begin(match, &room);
+	if (err)
+		return err;
+	if (!room && write->from && write->offset % CW_PAGE == 0)
+		return write_from_source(match, write);
 	if (!room)
-		return err ? err : write_by_scratch(match, write);
+		return write_by_scratch(match, write);
 	produce(match, write, size, room);
 	match->added = match->to - match->from;
 	/* Still locked: a last, partial page is not the twin's yet, and may be overwritten. */

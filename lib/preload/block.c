@@ -25,6 +25,8 @@
 #define ANONYMOUS_WARM_MAX ((size_t)32 << 20)
 /* Hints are believed for this part of the region's budget at a time. */
 #define HINTED_FRACTION 8
+/* By default a read fault maps this much of a file. */
+#define FAULT_AROUND ((size_t)64 << 10)
 /* Unless a member has gone, tidying waits this many times as long as it last took. */
 #define TIDY_REST 100
 
@@ -160,6 +162,9 @@ static struct cw_block *from_region(size_t capacity, unsigned wishes)
 		cow_release(buf);
 		return NULL;
 	}
+	/* Its ends have small pages, which writes would fault in one by one. */
+	for (size_t at = 0; dense && at < capacity; at += FAULT_AROUND)
+		(void)((const volatile char *)start)[at];
 	block->dense = dense;
 	block->huge = dense ? capacity : 0;
 	block->credit = !growing;
@@ -225,8 +230,7 @@ static struct cw_block *reuse(size_t capacity, size_t used, size_t alignment, un
 		return NULL;
 	if (!block->anonymous) {
 		collapse(block, used);
-	} else if ((had < capacity || had - capacity > capacity / 8) &&
-		   !remap(block, capacity, alignment)) {
+	} else if (!cw_block_fits(block, capacity) && !remap(block, capacity, alignment)) {
 		cw_block_destroy(block);
 		return NULL;
 	}
@@ -378,14 +382,14 @@ static bool worth_keeping(struct cw_block *block)
 void cw_block_free(struct cw_block *block)
 {
 	/* If so, any credit that it has was taken for it, and stays with it while it is warm. */
-	bool was_dense = block->dense;
+	bool was_dense = block->dense, wasted;
 
 	cw_block_take(block);
 	count_if_shared(block);
 	cw_sub(&hinted, block->hinted);
 	block->hinted = 0;
 	block->dense = cw_block_filled(block);
-	cw_site_judge(block);
+	wasted = cw_site_judge(block);
 	cw_outcome_end(block);
 	cw_warm_count_live(block->size, 0);
 	cw_store(&block->data, NULL);
@@ -400,6 +404,9 @@ void cw_block_free(struct cw_block *block)
 		block = NULL;
 	}
 	cw_warm_keep(block);
+	/* Its twin's memory would stay warm, for twins that are not going to be made. */
+	if (wasted && !cw_section_held_up())
+		cw_section_note(cow_region_trim(cw_the_region()));
 	tidy_forked();
 	cw_merge_tidy();
 }

@@ -51,7 +51,6 @@ static void *first_set(void *to, int byte, size_t size)
 static size_t copy(void *to, size_t size, struct cw_load *load)
 {
 	next_move(to, load->from, size);
-	load->from += size;
 	return size;
 }
 

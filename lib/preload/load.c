@@ -239,6 +239,7 @@ size_t cw_load_run(struct cw_load *load)
 			.size = load->size - done,
 			.fill = load->fill ? fill : NULL,
 			.arg = load,
+			.from = load->from,
 		};
 		size_t reach = done + MIN(write.size, COW_WRITE_STEP);
 
@@ -247,6 +248,7 @@ size_t cw_load_run(struct cw_load *load)
 		touched = reach;
 		going = try_step(load, &write, !done);
 		done += write.done;
+		load->from = source ? source + done : NULL;
 	}
 	if (!load->fill)
 		return load->size;

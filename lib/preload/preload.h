@@ -191,6 +191,12 @@ enum cw_wish {
 	CW_WISH_ANONYMOUS = 1 << 2, /* which is zero */
 };
 
+/* Whether a warm block will do as it is. */
+static inline bool cw_block_fits(const struct cw_block *block, size_t capacity)
+{
+	return block->capacity >= capacity && block->capacity - capacity <= capacity / 8;
+}
+
 struct cw_block *cw_block_new(size_t size, size_t alignment, unsigned wishes);
 /* Without copying. Only an anonymous block may move. */
 bool cw_block_resize(struct cw_block *block, size_t size);
@@ -260,8 +266,8 @@ void cw_outcome_close(struct cw_block *block, enum cow_unmerged why);
 
 /* At a block's first load. */
 bool cw_site_allows(struct cw_block *block, const void *caller);
-/* At its free. */
-void cw_site_judge(const struct cw_block *block);
+/* At its free. Gives whether it was merged in vain, and its place is now passed over. */
+bool cw_site_judge(const struct cw_block *block);
 
 /* pages.c */
 

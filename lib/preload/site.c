@@ -29,19 +29,22 @@ bool cw_site_allows(struct cw_block *block, const void *caller)
 	return block->since_ns >= cw_load(&sites[block->use.site].resume_ns);
 }
 
-void cw_site_judge(const struct cw_block *block)
+bool cw_site_judge(const struct cw_block *block)
 {
 	struct site *site = &sites[block->use.site];
 	uint64_t waste_ns = block->use.spent_ns + block->use.merged / CW_PAGE * PAGE_NS;
 	uint64_t now, worth_ns = block->since_ns + waste_ns * WASTE_FRACTION, resume;
 
 	if (!block->use.spent_ns)
-		return;
+		return false;
 	now = cw_now_ns();
 	if (block->use.saved || now >= worth_ns) {
 		cw_store(&site->strikes, 0);
-	} else if (cw_add(&site->strikes, 1) >= FREE_STRIKES) {
-		resume = MAX(cw_load(&site->resume_ns), now) + worth_ns - now;
-		cw_store(&site->resume_ns, MIN(resume, now + PAUSE_MAX_NS));
+		return false;
 	}
+	if (cw_add(&site->strikes, 1) < FREE_STRIKES)
+		return false;
+	resume = MAX(cw_load(&site->resume_ns), now) + worth_ns - now;
+	cw_store(&site->resume_ns, MIN(resume, now + PAUSE_MAX_NS));
+	return true;
 }

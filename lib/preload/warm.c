@@ -4,7 +4,7 @@
  *
  * They are memory that the program does not use, so there are three bounds. All the processes of a
  * region together keep at most cw_warm_cap. A block that nobody wants for long goes. And before a
- * new block takes fresh memory, as many go as would raise the program's peak.
+ * new block takes other memory, those go that would raise the program's peak.
  */
 #include "preload/preload.h"
 
@@ -15,6 +15,8 @@
 /* Warm blocks may raise the peak by this part of it, and by this part of what it has cost. */
 #define PEAK_FRACTION 16
 #define EVICTED_FRACTION 64
+/* A block of at most this part of the peak is not worth unmapping all others for. */
+#define SMALL_FRACTION 32
 
 /* Guards what follows. Nothing that takes a lock of this library is called while it is held. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -65,11 +67,11 @@ static size_t misfit(const struct cw_block *block, size_t capacity)
 {
 	size_t has = block->capacity;
 
-	if (block->anonymous)
-		return has > 4 * capacity || 4 * has < capacity ?
-			       SIZE_MAX :
-			       MAX(has, capacity) - MIN(has, capacity);
-	return has >= capacity && has - capacity <= capacity / 2 ? has - capacity : SIZE_MAX;
+	if (cw_block_fits(block, capacity))
+		return (has - capacity) / CW_PAGE;
+	if (!block->anonymous || has > 4 * capacity || 4 * has < capacity)
+		return SIZE_MAX;
+	return MAX(has, capacity) - MIN(has, capacity);
 }
 
 struct cw_block *cw_warm_take(size_t capacity, size_t alignment)
@@ -94,14 +96,20 @@ struct cw_block *cw_warm_take(size_t capacity, size_t alignment)
 	return block;
 }
 
-/* A program that keeps coming back to the sizes that went is allowed more and more. */
+/*
+ * Blocks of the region all go back there, where their memory stays warm and joins up for the new
+ * one. Anonymous memory is lost, so a program that keeps coming back to sizes that went may keep
+ * more.
+ */
 void cw_warm_make_room(size_t size)
 {
 	size_t live = cw_load(&live_bytes) + size, peak = MAX(cw_load(&peak_bytes), live);
+	size_t room =
+		peak - live + peak / PEAK_FRACTION + cw_load(&evicted_bytes) / EVICTED_FRACTION;
 
 	pthread_mutex_lock(&lock);
-	cw_add(&evicted_bytes, cool_and_unlock(peak - live + peak / PEAK_FRACTION +
-					       cw_load(&evicted_bytes) / EVICTED_FRACTION));
+	cw_add(&evicted_bytes,
+	       cool_and_unlock(cw_merging || size <= peak / SMALL_FRACTION ? room : 0));
 }
 
 void cw_warm_count_live(size_t from, size_t to)

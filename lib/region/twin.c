@@ -106,8 +106,8 @@ int cw_twin_open(struct cw_region *r, const struct cw_twin *model, uint32_t *hol
 }
 
 /*
- * The ends of a twin are backed page by page, so that one which is hardly begun costs little. Each
- * 2 MiB in between is backed with its first page.
+ * Each whole 2 MiB of a twin is backed with its first page, as a huge one. The ends are backed page
+ * by page, and so is the first 2 MiB after a short write: a twin that is hardly begun costs little.
  */
 int cw_twin_back(struct cw_region *r, const struct cw_twin *twin, const struct cw_context *pages,
 		 uint64_t from, uint64_t to)
@@ -116,17 +116,22 @@ int cw_twin_back(struct cw_region *r, const struct cw_twin *twin, const struct c
 	int fd, err = 0;
 
 	for (uint64_t unit; from < to && !err && pages->flags & CW_HOLEY; from = unit + CW_HUGE) {
+		uint64_t size;
 		bool whole;
 
 		unit = cw_round_down(from, CW_HUGE);
-		whole = unit > start && unit + CW_HUGE <= end;
+		size = MIN(unit + CW_HUGE, to) - from;
+		whole = unit + CW_HUGE <= end &&
+			(unit > start || (unit == from && to - from >= CW_HUGE / 4));
 		if (whole && from > unit)
 			continue;
 		fd = cw_region_fd(r);
 		if (fd < 0)
 			return fd;
-		err = whole ? cw_os_commit_huge(fd, unit, CW_HUGE, r->window + unit) :
-			      cw_os_commit(fd, from, MIN(unit + CW_HUGE, to) - from);
+		if (whole)
+			err = cw_os_commit_huge(fd, unit, CW_HUGE, r->window + unit);
+		else if (!(err = cw_os_commit(fd, from, size)))
+			cw_os_advise(r->window + from, size, CW_ADVISE_PRIVATE);
 	}
 	return err;
 }

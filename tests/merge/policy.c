@@ -117,5 +117,6 @@ Test(policy, place_that_loads_only_to_free_is_passed_over)
 		free(data);
 	}
 	CHECK(merged >= 3 && merged < 50);
+	CHECK(t_stat(m_region, COW_STAT_WARM) < MIB);
 	EQUAL(m_merged(m_read(m_file(SIZE, 1), SIZE)), SIZE);
 }

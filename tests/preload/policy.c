@@ -213,6 +213,18 @@ Test(policy, warm_block_of_another_size_does_not_raise_the_peak)
 	free(data);
 }
 
+Test(policy, blocks_of_ever_new_sizes_take_little_more_than_is_live_at_once)
+{
+	for (size_t round = 0; round < 40; round++) {
+		char *a = p_block((8 + round * 5 % 7) * MIB, 1);
+		char *b = p_block((22 - round * 3 % 7) * MIB, 2);
+
+		CHECK(p_backed() < 44 * MIB);
+		free(a);
+		free(b);
+	}
+}
+
 Test(policy, cow_merge_all_merges_the_blocks_that_are_filled_and_not_ceded)
 {
 	char *a = p_block(8 * MIB, 1), *b = p_block(8 * MIB, 1), *ceded = p_block(2 * MIB, 1);

@@ -3,8 +3,8 @@
  * Where a large block's memory comes from, and what becomes of it.
  *
  * Shared memory is either backed when touched or on huge pages, never both at first use. So a block
- * starts sparse. If it turns out dense when it is freed, it stays warm and mapped, goes onto huge
- * pages when it is used again, and earns its size one credit. A fresh block that finds a credit
+ * starts sparse. If it turns out dense when it is freed, it stays warm and mapped, is on huge
+ * pages from its next use on, and earns its size one credit. A fresh block that finds a credit
  * gets huge pages at once, and gives the credit back when it ends. So a program that turns to
  * barely touching its blocks is never given more than it was once seen to fill.
  *
@@ -146,7 +146,8 @@ static bool take_credit(size_t capacity)
 static struct cw_block *from_region(size_t capacity, unsigned wishes)
 {
 	cow_region *region = cw_the_region();
-	bool growing = wishes & CW_WISH_GROWING, dense = !growing && take_credit(capacity);
+	bool by_credit = !(wishes & (CW_WISH_GROWING | CW_WISH_DENSE));
+	bool dense = by_credit ? take_credit(capacity) : wishes & CW_WISH_DENSE;
 	unsigned flags = (dense ? 0 : COW_SPARSE) | (wishes & CW_WISH_ZERO ? COW_ZERO : 0);
 	struct cw_block *block = NULL;
 	cow_buf *buf = NULL;
@@ -167,7 +168,7 @@ static struct cw_block *from_region(size_t capacity, unsigned wishes)
 		(void)((const volatile char *)start)[at];
 	block->dense = dense;
 	block->huge = dense ? capacity : 0;
-	block->credit = !growing;
+	block->credit = by_credit;
 	cw_release(&block->buf, buf);
 	return block;
 }
@@ -228,6 +229,11 @@ static struct cw_block *reuse(size_t capacity, size_t used, size_t alignment, un
 		cw_warm_make_room(used);
 	if (!block)
 		return NULL;
+	if (!block->anonymous && !block->huge && !(wishes & CW_WISH_GROWING)) {
+		/* Moving its small pages to huge ones would copy bytes that nobody wants. */
+		cw_block_destroy(block);
+		return cw_descriptor_check() ? from_region(capacity, wishes | CW_WISH_DENSE) : NULL;
+	}
 	if (!block->anonymous) {
 		collapse(block, used);
 	} else if (!cw_block_fits(block, capacity) && !remap(block, capacity, alignment)) {

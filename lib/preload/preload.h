@@ -189,6 +189,7 @@ enum cw_wish {
 	CW_WISH_ZERO = 1 << 0,
 	CW_WISH_GROWING = 1 << 1,
 	CW_WISH_ANONYMOUS = 1 << 2, /* which is zero */
+	CW_WISH_DENSE = 1 << 3,
 };
 
 /* Whether a warm block will do as it is. */

@@ -11,14 +11,6 @@
 
 #define ALLOC_FLAGS (COW_ZERO | COW_PINNED | COW_SHARED | COW_NOFORK | COW_SPARSE)
 
-/* At most 256 KiB of a size. */
-static unsigned depth_of(unsigned slot_class)
-{
-	unsigned size = cw_class_size[slot_class];
-
-	return size <= 4096 ? CW_SPARES_MAX : size <= 8192 ? CW_SPARES_MAX / 2 : CW_SPARES_MAX / 4;
-}
-
 cow_buf *cw_handle_for(struct cw_shard *shard, uint32_t hold)
 {
 	struct cw_region *r = &shard->region->core;
@@ -44,7 +36,7 @@ cow_buf *cw_handle_for(struct cw_shard *shard, uint32_t hold)
 }
 
 /* With the shard locked, as for all of these. Each gives 0 if there is no spare for this size. */
-static uint32_t take_small(struct cw_shard *shard, size_t size)
+static inline uint32_t take_small(struct cw_shard *shard, size_t size)
 {
 	struct cw_region *r = &shard->region->core;
 	unsigned slot_class = cw_class_of(r, size);
@@ -69,7 +61,8 @@ static uint32_t take_large(struct cw_region *r, size_t size)
 	return size > r->identity.limit ? 0 : cw_large_spare_take(r, cw_div_up(size, CW_PAGE));
 }
 
-static uint32_t take_spare(struct cw_shard *shard, size_t size, uint64_t now_ms)
+static inline __attribute__((always_inline)) uint32_t take_spare(struct cw_shard *shard,
+								 size_t size, uint64_t now_ms)
 {
 	uint32_t hold = cw_likely(size <= CW_SMALL_MAX) ? take_small(shard, size) :
 							  take_large(&shard->region->core, size);
@@ -101,7 +94,7 @@ bool cw_spare_keep(struct cw_shard *shard, uint32_t hold, const struct cw_contex
 	if (cw_unlikely(!context->slab))
 		return cw_large_spare_put(r, hold);
 	spares = &shard->spares[context->slot_class];
-	if (spares->count == depth_of(context->slot_class))
+	if (spares->count == CW_SPARES_MAX)
 		return false;
 	spares->holds[spares->count++] = hold;
 	cw_spare_put(r, hold);
@@ -119,7 +112,7 @@ static bool keep_making_room(void *arg, uint32_t hold)
 	bool kept;
 
 	cw_spin_lock(&shard->lock);
-	if (context->slab && spares->count == depth_of(context->slot_class)) {
+	if (context->slab && spares->count == CW_SPARES_MAX) {
 		/* The older half goes. */
 		count = spares->count / 2;
 		spares->count -= count;
@@ -144,9 +137,9 @@ static void store_spares(struct cw_shard *shard, unsigned slot_class, struct cw_
 	struct cw_region *r = &shard->region->core;
 
 	cw_spin_lock(&shard->lock);
-	while (request->spare_count && spares->count < depth_of(slot_class))
+	while (request->spare_count && spares->count < CW_SPARES_MAX)
 		spares->holds[spares->count++] = request->spares[--request->spare_count];
-	cw_store(&spares->refill, MIN(2U * spares->refill + 1, depth_of(slot_class) / 2));
+	cw_store(&spares->refill, MIN(2U * spares->refill + 1, CW_SPARES_MAX / 2));
 	cw_spin_unlock(&shard->lock);
 	cw_spares_drop(r, request->spares, request->spare_count);
 }

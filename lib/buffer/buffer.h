@@ -22,6 +22,7 @@
 
 /* Threads are spread over this many sets of slots and spares, so that they seldom meet. */
 #define CW_SHARDS 8
+/* Of each size, in each shard. With fewer, a mix of sizes would often take the region's lock. */
 #define CW_SPARES_MAX 64
 
 /* Below this, copying is quicker than the system calls and faults of a mapping. */

@@ -7,7 +7,6 @@ core_libs += libcopy.la
 # Loading two fields as one vector, just after storing them singly, waits for all streaming stores.
 libcopy_la_CFLAGS = $(AM_CFLAGS) -fno-tree-slp-vectorize
 libcopy_la_SOURCES = \
-	lib/copy/block.c lib/copy/block.h \
 	lib/copy/compare.c \
 	lib/copy/copy.h lib/copy/flat.c \
 	lib/copy/dtype.c \
@@ -15,12 +14,12 @@ libcopy_la_SOURCES = \
 	lib/copy/kernels.h lib/copy/tuning.c \
 	lib/copy/layout.c lib/copy/layout.h \
 	lib/copy/pair.h lib/copy/scalar.h \
-	lib/copy/pattern.c lib/copy/plan.c lib/copy/plan.h lib/copy/run.c \
+	lib/copy/plan.c lib/copy/plan.h lib/copy/tile.c \
 	lib/copy/pool.c lib/copy/pool.h \
+	lib/copy/prefetch.c lib/copy/run.c lib/copy/strip.c lib/copy/worker.h \
 	lib/copy/report.c \
-	lib/copy/trial.c \
-	lib/copy/simd/arrange.h lib/copy/simd/numbers.h lib/copy/simd/write.h \
-	lib/copy/simd/tiles.h lib/copy/simd/transpose.h \
+	lib/copy/simd/pace.h lib/copy/simd/move.h lib/copy/simd/numbers.h \
+	lib/copy/simd/tiles.h lib/copy/simd/write.h \
 	lib/copy/simd/avx2.c lib/copy/simd/avx512.c lib/copy/simd/portable.c \
-	lib/copy/simd/table.h lib/copy/simd/types.h lib/copy/simd/unmasked.h \
+	lib/copy/simd/table.h lib/copy/simd/types.h \
 	lib/copy/strided.c

@@ -93,8 +93,8 @@ static void compare_batch(const struct comparison *how, struct tally *tally, con
 		compare_singly(how, tally, a, b, count, place);
 		return;
 	}
-	how->kernels->convert((char *)x, a, count, &widen);
-	how->kernels->convert((char *)y, b, count, &widen);
+	how->kernels->convert((char *)x, a, count, &widen, NULL);
+	how->kernels->convert((char *)y, b, count, &widen, NULL);
 	for (int64_t done = 0, n; done < count; done += n) {
 		done += how->kernels->count_failures(x + done, y + done, count - done,
 						     &tally->test);

@@ -30,13 +30,9 @@ static inline void put_longest_first(struct cw_axis *axis, int ndim)
 		swap_axes(axis, &axis[longest]);
 }
 
-struct place {
-	int64_t dst, src;
-};
-
 static inline __attribute__((always_inline)) void move_listed_as(char *dst, const char *src,
 								 const struct cw_axis *axis,
-								 const struct place *places,
+								 const struct cw_place *places,
 								 int64_t count, size_t unit)
 {
 	const int64_t n = axis->n, dst_step = axis->step[CW_DST], src_step = axis->step[CW_SRC];
@@ -58,17 +54,17 @@ static inline __attribute__((always_inline)) void move_listed_as(char *dst, cons
 static void move_listed(char *dst, const char *src, const struct cw_axis *axis, int ndim,
 			int64_t unit)
 {
-	struct place places[MOST_LISTED];
+	struct cw_place places[MOST_LISTED];
 	int64_t count = 1;
 
-	places[0] = (struct place){ 0, 0 };
+	places[0] = (struct cw_place){ 0, 0 };
 	for (int k = 1; k < ndim; k++) {
 		const int64_t end = count * axis[k].n, dst_step = axis[k].step[CW_DST],
 			      src_step = axis[k].step[CW_SRC];
 
-		for (const struct place *from = places; count < end; from++)
+		for (const struct cw_place *from = places; count < end; from++)
 			places[count++] =
-				(struct place){ from->dst + dst_step, from->src + src_step };
+				(struct cw_place){ from->dst + dst_step, from->src + src_step };
 	}
 	if (unit == 4)
 		move_listed_as(dst, src, axis, places, count, 4);
@@ -96,5 +92,5 @@ void cw_copy_few(const struct cw_kernels *kernels, struct cw_layout *layout)
 		return;
 	}
 	put_longest_first(axis + 1, ndim - 1);
-	kernels->move(layout->at[CW_DST], layout->at[CW_SRC], axis, ndim, unit);
+	kernels->move(layout->at[CW_DST], layout->at[CW_SRC], axis, ndim, unit, NULL);
 }

@@ -11,6 +11,8 @@
 
 #define SLOT_BYTES ((size_t)64 << 20)
 
+extern const struct cw_kernels emulated_avx512;
+
 static uint64_t state;
 static char tuning_name[64];
 
@@ -149,27 +151,39 @@ const char *describe(const struct shape *shape, const struct array *a, const str
 	return text;
 }
 
-void under_every_tuning(int rounds, void (*check)(void))
+static void under_kernels(const struct cw_kernels *kernels, int nth, const char *name, int rounds,
+			  void (*check)(void))
 {
 	const struct cw_tuning real = *cw_tuning();
-	const char *more = getenv("COWSHM_TEST_ROUNDS");
 
-	rounds *= more ? (int)strtol(more, NULL, 10) : 1;
-	for (int nth = 0; cw_kernels_usable(nth); nth++) {
-		for (int level = 0; level < 4; level++) {
-			cw_tuned = real;
-			cw_tuned.kernels = cw_kernels_usable(nth);
-			cw_tuned.plan_from = level ? 1 : real.plan_from;
-			cw_tuned.lookahead_from = level ? 0 : real.lookahead_from;
-			cw_tuned.stream_from = level > 1 ? 0 : real.stream_from;
-			cw_tuned.share = level > 2 ? 4096 : real.share;
-			cr_assert_eq(cow_set_threads(level > 2 ? 3 : 1), 0);
-			for (int round = 0; round < rounds; round++) {
-				sprintf(tuning_name, "%s, level %d, round %d",
-					cw_tuned.kernels->name, level, round);
-				seed_random((uint64_t)round << 8 | nth << 4 | level);
-				check();
-			}
+	for (int level = 0; level < 5; level++) {
+		cw_tuned.kernels = kernels;
+		cw_tuned.plan_from = level ? 1 : real.plan_from;
+		cw_tuned.lookahead_from = level ? 0 : real.lookahead_from;
+		cw_tuned.stream_from = level > 2 ? 0 : real.stream_from;
+		cw_tuned.share = level && level % 2 == 0 ? 4096 : real.share;
+		cr_assert_eq(cow_set_threads(level && level % 2 == 0 ? 3 : 1), 0);
+		for (int round = 0; round < rounds; round++) {
+			sprintf(tuning_name, "%s, level %d, round %d", name, level, round);
+			seed_random((uint64_t)round << 8 | nth << 4 | level);
+			check();
 		}
 	}
+	cw_tuned = real;
+}
+
+void under_every_tuning(int rounds, void (*check)(void))
+{
+	const char *more = getenv("COWSHM_TEST_ROUNDS");
+	int nth = 0;
+
+	rounds *= more ? (int)strtol(more, NULL, 10) : 1;
+	for (; cw_kernels_usable(nth); nth++)
+		under_kernels(cw_kernels_usable(nth), nth, cw_kernels_usable(nth)->name, rounds,
+			      check);
+#ifdef __x86_64__
+	/* Emulation is slow, and beside the real thing it only has to show that it still works. */
+	rounds = cw_kernels_usable(0) == &cw_kernels_avx512 ? rounds / 32 : (rounds + 3) / 4;
+	under_kernels(&emulated_avx512, nth, "emulated avx512", rounds, check);
+#endif
 }

@@ -41,8 +41,9 @@ int64_t *offsets_of(const struct array *array, const struct shape *shape);
 const char *describe(const struct shape *shape, const struct array *a, const struct array *b);
 
 /*
- * Run @check @rounds times for each instruction set that this processor has, and each of: the
- * real thresholds; prefetching at any size; streaming at any size; that on three threads.
+ * Run @check @rounds times for each instruction set that this processor has, and fewer for emulated
+ * AVX-512. Each does so with the real thresholds, with prefetching at any size, and with streaming
+ * at any size; the last two also on three threads.
  */
 void under_every_tuning(int rounds, void (*check)(void));
 

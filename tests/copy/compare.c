@@ -62,7 +62,7 @@ static void compare_random_layouts(void)
 
 Test(compare, random_layouts_match_a_naive_loop)
 {
-	under_every_tuning(400, compare_random_layouts);
+	under_every_tuning(320, compare_random_layouts);
 }
 
 /* How many of 100 equal pairs fail: enough for whole vectors and a rest. */

@@ -68,7 +68,7 @@ static void convert_random_layouts(void)
 
 Test(convert, random_layouts_match_a_naive_loop)
 {
-	under_every_tuning(300, convert_random_layouts);
+	under_every_tuning(240, convert_random_layouts);
 }
 
 Test(convert, other_types_are_only_copied)

@@ -50,7 +50,7 @@ static void copy_random_layouts(void)
 
 Test(copy, random_layouts_match_a_naive_loop)
 {
-	under_every_tuning(700, copy_random_layouts);
+	under_every_tuning(500, copy_random_layouts);
 }
 
 /* [n][a][b] to [n][b][a], where an axis may be reversed. */
@@ -91,7 +91,7 @@ static void copy_matrix(void)
 
 Test(copy, matrices_of_many_blocks_match_a_naive_loop)
 {
-	under_every_tuning(8, copy_matrix);
+	under_every_tuning(6, copy_matrix);
 }
 
 static void copy_pixels(void)
@@ -106,42 +106,63 @@ Test(copy, small_images_of_odd_pixels_match_a_naive_loop)
 	under_every_tuning(150, copy_pixels);
 }
 
-/* Rows 8 KiB apart, in one run or several: the planner gathers these before it transposes them. */
-static void copy_rows_that_share_cache_sets(void)
+/* Dense on both sides, so that the axes of a tile meet in every way. */
+static void copy_permuted(struct shape *shape, size_t elem, int64_t row_unit)
 {
-	int64_t elem = random_below(4) ? 1 << random_below(5) : 3,
-		pitch = elem == 3 ? 8192 : 8192 / elem;
-	int64_t runs = 1 + random_below(3), rows = (70 + random_below(500 / elem)) / runs;
-	int64_t columns = (200 + random_below(5000)) / elem;
-	struct shape shape = { 3, runs * rows * columns, { runs, rows, columns } };
-	struct array dst =
-		place_array(0, &shape, LIST(rows, 1, runs * rows + random_below(2)), elem);
-	struct array src = place_array(1, &shape, LIST((rows + 1) * pitch, pitch, 1), elem);
+	int64_t strides[2][COW_MAX_DIMS] = { 0 };
+	struct array dst, src;
 
-	check_copy(&shape, &dst, &src);
+	for (int side = 0; side < 2; side++) {
+		int order[COW_MAX_DIMS] = { 0 };
+		int64_t stride = 1;
+
+		for (int i = 0; i < shape->ndim; i++) {
+			int other = (int)random_below(i + 1);
+
+			order[i] = order[other];
+			order[other] = i;
+		}
+		for (int i = 0; i < shape->ndim; i++) {
+			strides[side][order[i]] = random_below(8) ? stride : -stride;
+			stride *= shape->extent[order[i]];
+			stride = side || i ? stride : (int64_t)cw_round_up(stride, row_unit);
+		}
+	}
+	dst = place_array(0, shape, strides[0], elem);
+	src = place_array(1, shape, strides[1], elem);
+	check_copy(shape, &dst, &src);
 }
 
-Test(copy, power_of_two_strides_match_a_naive_loop)
+static void copy_short_axes(void)
 {
-	under_every_tuning(10, copy_rows_that_share_cache_sets);
+	struct shape shape = { 3 + random_below(4), 1 };
+
+	for (int i = 0; i < shape.ndim; shape.count *= shape.extent[i++])
+		shape.extent[i] = 2 + random_below(i || shape.ndim > 5 ? 6 : 40);
+	copy_permuted(&shape, (size_t)1 << random_below(4), 1);
 }
 
-/* Enough blocks that every way to fetch them has its turn, and the best goes on. */
-static void copy_many_rows_that_share_cache_sets(void)
+Test(copy, many_short_axes_match_a_naive_loop)
 {
-	int64_t elem = 4 << random_below(3), pitch = 32768 / elem;
-	int64_t rows = (1100 + random_below(300)) / elem,
-		columns = (8200 + random_below(900)) / elem;
-	struct shape shape = { 2, rows * columns, { rows, columns } };
-	struct array dst = place_array(0, &shape, LIST(1, rows), elem);
-	struct array src = place_array(1, &shape, LIST(pitch, 1), elem);
-
-	check_copy(&shape, &dst, &src);
+	under_every_tuning(200, copy_short_axes);
 }
 
-Test(copy, changing_the_way_to_fetch_changes_no_byte)
+/* Many panels, whose rows continue each other or adjoin; half the time they all lie alike. */
+static void copy_long_rows(void)
 {
-	under_every_tuning(2, copy_many_rows_that_share_cache_sets);
+	const size_t elem = (size_t)1 << random_below(5);
+	struct shape shape = { 3,
+			       1,
+			       { 2 + random_below(3), (400 + random_below(900)) / elem,
+				 20 + random_below(90) } };
+
+	shape.count = shape.extent[0] * shape.extent[1] * shape.extent[2];
+	copy_permuted(&shape, elem, random_below(2) ? 64 / (int64_t)elem : 1);
+}
+
+Test(copy, rows_that_share_lines_match_a_naive_loop)
+{
+	under_every_tuning(16, copy_long_rows);
 }
 
 static void copy_overlapping(void)
@@ -180,31 +201,32 @@ Test(copy, large_copies_are_right_with_the_real_thresholds)
 /* Each row has pages of its own, and all between the rows is inaccessible. */
 static void copy_across_gaps(void)
 {
-	const int64_t rows = 70, pitch = INT64_C(80) << 20, columns = 1 + random_below(1024);
+	const int64_t rows = 70, pitch = INT64_C(75) << 20, elem = 1 + random_below(5);
+	const int64_t columns = 1 + random_below(random_below(2) ? 20 : 800);
 	char *map = mmap(NULL, rows * pitch, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE,
 			 -1, 0);
-	int32_t *sparse = (int32_t *)(map + CW_PAGE) - columns;
+	char *sparse = random_below(2) ? map : map + CW_PAGE - columns * elem;
 	struct shape shape = { 2, rows * columns, { rows, columns } };
-	struct array in = place_array(0, &shape, LIST(1, rows), 4),
-		     out = place_array(1, &shape, in.strides, 4);
+	struct array in = place_array(0, &shape, LIST(1, rows), elem),
+		     out = place_array(1, &shape, in.strides, elem);
 
 	cr_assert_neq(map, MAP_FAILED);
 	for (int64_t row = 0; row < rows; row++)
 		cr_assert_eq(mprotect(map + row * pitch, CW_PAGE, PROT_READ | PROT_WRITE), 0);
-	cr_assert_eq(cow_copy_strided(sparse, LIST(pitch / 4, 1), in.data, in.strides, shape.extent,
-				      2, 4),
+	cr_assert_eq(cow_copy_strided(sparse, LIST(pitch / elem, 1), in.data, in.strides,
+				      shape.extent, 2, elem),
 		     0);
-	cr_assert_arr_eq(sparse + (rows - 1) * pitch / 4, in.data + (rows - 1) * 4, 4);
-	cr_assert_eq(cow_copy_strided(out.data, out.strides, sparse, LIST(pitch / 4, 1),
-				      shape.extent, 2, 4),
+	cr_assert_arr_eq(sparse + (rows - 1) * pitch, in.data + (rows - 1) * elem, elem);
+	cr_assert_eq(cow_copy_strided(out.data, out.strides, sparse, LIST(pitch / elem, 1),
+				      shape.extent, 2, elem),
 		     0);
-	cr_assert_eq(memcmp(out.data, in.data, shape.count * 4), 0);
+	cr_assert_eq(memcmp(out.data, in.data, shape.count * elem), 0);
 	munmap(map, rows * pitch);
 }
 
 Test(copy, spans_past_4_gib_touch_only_their_elements)
 {
-	under_every_tuning(2, copy_across_gaps);
+	under_every_tuning(8, copy_across_gaps);
 }
 
 static void copy_flat(void)

@@ -5,15 +5,13 @@
 
 #define VECTOR 32
 #define WINDOW 16
+#define LEAST_ROW 8
 #define TARGET __attribute__((target("avx2,f16c")))
-#include "copy/simd/unmasked.h"
+#include "copy/simd/types.h"
 
-INLINE vec load_part(const char *from, int64_t bytes)
+INLINE void copy_part(char *to, const char *from, int64_t bytes)
 {
-	if (bytes % 4)
-		return load_bytes(from, bytes);
-	return _mm256_maskload_epi32((const void *)from,
-				     (vec)((vec_i32){ 0, 4, 8, 12, 16, 20, 24, 28 } < (int)bytes));
+	memcpy(to, from, bytes);
 }
 
 INLINE void stream(char *to, vec value)
@@ -43,37 +41,46 @@ INLINE void interleave(vec a, vec b, int unit, vec *low, vec *high)
 			    _mm256_unpackhi_epi64(a, b);
 }
 
-INLINE vec load_lanes(const char *from, const int64_t *row, int step, int64_t bytes)
+INLINE vec load_eight(const char *from)
 {
-	if (bytes >= 16)
-		return _mm256_loadu2_m128i((const void *)(from + row[step]),
-					   (const void *)(from + row[0]));
-	return _mm256_permute2x128_si256(load_part(from + row[0], bytes),
-					 load_part(from + row[step], bytes), 0x20);
+	return _mm256_broadcastq_epi64(_mm_loadu_si64(from));
 }
 
-INLINE void store_lane(char *to, vec value, int lane)
+INLINE vec load_row(const char *const from[TILES], int64_t offset, int bytes)
 {
-	_mm_storeu_si128((void *)to,
-			 lane ? _mm256_extracti128_si256(value, 1) : _mm256_castsi256_si128(value));
+	const char *a = from[0] + offset, *b = from[1] + offset;
+
+	if (bytes == WINDOW)
+		return _mm256_loadu2_m128i((const void *)b, (const void *)a);
+	return _mm256_blend_epi32(
+		_mm256_blend_epi32(load_eight(a), load_eight(a + bytes - 8), 0xcc),
+		_mm256_blend_epi32(load_eight(b), load_eight(b + bytes - 8), 0xcc), 0xf0);
 }
 
-INLINE void transpose_lanes(vec rows[LANES])
+INLINE void store_halves(char *to, __m128i value, int bytes)
 {
-	vec low = _mm256_permute2x128_si256(rows[0], rows[1], 0x20);
-
-	rows[1] = _mm256_permute2x128_si256(rows[0], rows[1], 0x31);
-	rows[0] = low;
+	_mm_storeu_si64(to, value);
+	_mm_storeh_pi((void *)(to + bytes - 8), (__m128)value);
 }
 
-INLINE vec load_window(const char *from)
+INLINE void store_row(char *const to[TILES], int64_t offset, vec value, int bytes)
+{
+	if (bytes == WINDOW) {
+		_mm256_storeu2_m128i((void *)(to[1] + offset), (void *)(to[0] + offset), value);
+	} else {
+		store_halves(to[0] + offset, _mm256_castsi256_si128(value), bytes);
+		store_halves(to[1] + offset, _mm256_extracti128_si256(value, 1), bytes);
+	}
+}
+
+INLINE vec load_window(const uint8_t *from)
 {
 	return _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)from));
 }
 
-INLINE vec look_up(vec window, vec indices)
+INLINE vec look_up(vec windows, vec indices)
 {
-	return _mm256_shuffle_epi8(window, indices);
+	return _mm256_shuffle_epi8(windows, indices);
 }
 
 INLINE vec_i32 load_u8(const char *from)
@@ -92,9 +99,19 @@ INLINE __m128i pack_u16(vec_i32 value)
 				_mm256_extracti128_si256((vec)value, 1));
 }
 
-INLINE void store_u16(char *to, vec_i32 value)
+INLINE void store_upper_halves(char *to, vec_u32 value)
 {
-	_mm_storeu_si128((void *)to, pack_u16(value));
+	const long long bytes = 0x0f0e0b0a07060302;
+	vec halves = look_up((vec)value, (vec){ bytes, 0, bytes, 0 });
+
+	_mm_storeu_si128((void *)to,
+			 _mm256_castsi256_si128(_mm256_permute4x64_epi64(halves, 0x08)));
+}
+
+INLINE vec_u32 unless_nan(vec_f32 value, vec_u32 number, vec_u32 nan)
+{
+	return (vec_u32)_mm256_blendv_ps((vec_f32)number, (vec_f32)nan,
+					 _mm256_cmp_ps(value, value, _CMP_UNORD_Q));
 }
 
 INLINE vec_f32 from_float16(vec_i32 bits)

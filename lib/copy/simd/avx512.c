@@ -1,11 +1,15 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /* The kernels for AVX-512 with byte permutes: Ice Lake, Zen 4 and later. */
 #ifdef __x86_64__
+/* A test builds this file a second time, with its own stand-ins for the instructions. */
+#ifndef CW_EMULATED
 #include <immintrin.h>
+#define TARGET __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,avx512vbmi,bmi2")))
+#endif
 
 #define VECTOR 64
 #define WINDOW 64
-#define TARGET __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,avx512vbmi,bmi2")))
+#define LEAST_ROW 0
 #include "copy/simd/types.h"
 
 INLINE __mmask64 first_bytes(int64_t count)
@@ -13,25 +17,10 @@ INLINE __mmask64 first_bytes(int64_t count)
 	return _bzhi_u64(UINT64_MAX, count);
 }
 
-INLINE vec load_part(const char *from, int64_t bytes)
-{
-	return _mm512_maskz_loadu_epi8(first_bytes(bytes), from);
-}
-
-INLINE void store_part(char *to, vec value, int64_t bytes)
-{
-	_mm512_mask_storeu_epi8(to, first_bytes(bytes), value);
-}
-
 INLINE void copy_part(char *to, const char *from, int64_t bytes)
 {
-	store_part(to, load_part(from, bytes), bytes);
-}
-
-INLINE void fill_line(char *line, int64_t offset, const char *from, int64_t bytes)
-{
-	store(line, _mm512_mask_loadu_epi8(load(line), first_bytes(bytes) << offset,
-					   (const void *)((uintptr_t)from - offset)));
+	_mm512_mask_storeu_epi8(to, first_bytes(bytes),
+				_mm512_maskz_loadu_epi8(first_bytes(bytes), from));
 }
 
 INLINE void stream(char *to, vec value)
@@ -51,6 +40,13 @@ INLINE bool any(vec value)
 
 INLINE void interleave(vec a, vec b, int unit, vec *low, vec *high)
 {
+	if (unit >= 16) {
+		*low = unit == 32 ? _mm512_shuffle_i64x2(a, b, 0x44) :
+				    _mm512_shuffle_i64x2(a, b, 0x88);
+		*high = unit == 32 ? _mm512_shuffle_i64x2(a, b, 0xee) :
+				     _mm512_shuffle_i64x2(a, b, 0xdd);
+		return;
+	}
 	*low = unit == 1 ? _mm512_unpacklo_epi8(a, b) :
 	       unit == 2 ? _mm512_unpacklo_epi16(a, b) :
 	       unit == 4 ? _mm512_unpacklo_epi32(a, b) :
@@ -61,50 +57,29 @@ INLINE void interleave(vec a, vec b, int unit, vec *low, vec *high)
 			    _mm512_unpackhi_epi64(a, b);
 }
 
-INLINE __m128i load_lane(const char *from, int64_t bytes)
+INLINE vec load_row(const char *const from[TILES], int64_t offset, int bytes)
 {
-	return bytes >= 16 ? _mm_loadu_si128((const void *)from) :
-			     _mm_maskz_loadu_epi8(first_bytes(bytes), from);
+	if (__builtin_constant_p(bytes) && bytes == WINDOW)
+		return load(*from + offset);
+	return _mm512_maskz_loadu_epi8(first_bytes(bytes), *from + offset);
 }
 
-INLINE vec load_lanes(const char *from, const int64_t *row, int step, int64_t bytes)
+INLINE void store_row(char *const to[TILES], int64_t offset, vec value, int bytes)
 {
-	vec value = _mm512_castsi128_si512(load_lane(from + row[0], bytes));
-
-	value = _mm512_inserti32x4(value, load_lane(from + row[step], bytes), 1);
-	value = _mm512_inserti32x4(value, load_lane(from + row[2 * step], bytes), 2);
-	return _mm512_inserti32x4(value, load_lane(from + row[3 * step], bytes), 3);
+	if (__builtin_constant_p(bytes) && bytes == WINDOW)
+		store(*to + offset, value);
+	else
+		_mm512_mask_storeu_epi8(*to + offset, first_bytes(bytes), value);
 }
 
-INLINE void store_lane(char *to, vec value, int lane)
-{
-	_mm_storeu_si128((void *)to, lane == 0 ? _mm512_castsi512_si128(value) :
-				     lane == 1 ? _mm512_extracti32x4_epi32(value, 1) :
-				     lane == 2 ? _mm512_extracti32x4_epi32(value, 2) :
-						 _mm512_extracti32x4_epi32(value, 3));
-}
-
-INLINE void transpose_lanes(vec rows[LANES])
-{
-	vec a = _mm512_shuffle_i64x2(rows[0], rows[1], 0x44);
-	vec b = _mm512_shuffle_i64x2(rows[0], rows[1], 0xee);
-	vec c = _mm512_shuffle_i64x2(rows[2], rows[3], 0x44);
-	vec d = _mm512_shuffle_i64x2(rows[2], rows[3], 0xee);
-
-	rows[0] = _mm512_shuffle_i64x2(a, c, 0x88);
-	rows[1] = _mm512_shuffle_i64x2(a, c, 0xdd);
-	rows[2] = _mm512_shuffle_i64x2(b, d, 0x88);
-	rows[3] = _mm512_shuffle_i64x2(b, d, 0xdd);
-}
-
-INLINE vec load_window(const char *from)
+INLINE vec load_window(const uint8_t *from)
 {
 	return load(from);
 }
 
-INLINE vec look_up(vec window, vec indices)
+INLINE vec look_up(vec windows, vec indices)
 {
-	return _mm512_maskz_permutexvar_epi8(_mm512_movepi8_mask(~indices), indices, window);
+	return _mm512_permutexvar_epi8(indices, windows);
 }
 
 INLINE vec_i32 load_u8(const char *from)
@@ -117,9 +92,18 @@ INLINE vec_i32 load_u16(const char *from)
 	return (vec_i32)_mm512_cvtepu16_epi32(_mm256_loadu_si256((const void *)from));
 }
 
-INLINE void store_u16(char *to, vec_i32 value)
+INLINE void store_upper_halves(char *to, vec_u32 value)
 {
-	_mm256_storeu_si256((void *)to, _mm512_cvtepi32_epi16((vec)value));
+	const vec_u16 bytes =
+		(vec_u16){ 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15 } * 0x404 + 0x302;
+
+	_mm256_storeu_si256((void *)to, _mm512_castsi512_si256(look_up((vec)value, (vec)bytes)));
+}
+
+INLINE vec_u32 unless_nan(vec_f32 value, vec_u32 number, vec_u32 nan)
+{
+	return (vec_u32)_mm512_mask_mov_epi32(
+		(vec)number, _mm512_cmp_ps_mask(value, value, _CMP_UNORD_Q), (vec)nan);
 }
 
 INLINE vec_f32 from_float16(vec_i32 bits)

@@ -6,7 +6,7 @@
 #include <float.h>
 #include <math.h>
 
-#include "copy/simd/write.h"
+#include "copy/simd/pace.h"
 
 INLINE int64_t size_of(enum cow_dtype dtype)
 {
@@ -18,12 +18,6 @@ INLINE int64_t size_of(enum cow_dtype dtype)
 			       dtype == COW_UINT16 ?
 		       2 :
 		       1;
-}
-
-/* @yes where @mask is set. */
-INLINE vec choose(vec mask, vec yes, vec no)
-{
-	return (yes & mask) | (no & ~mask);
 }
 
 INLINE vec_f32 abs_f32(vec_f32 value)
@@ -100,9 +94,8 @@ INLINE void store_floats(char *to, enum cow_dtype dtype, vec_f32 value)
 	if (dtype == COW_FLOAT16)
 		store_float16(to, value);
 	else if (dtype == COW_BFLOAT16)
-		store_u16(to, (vec_i32)choose((vec)(((vec_i32)bits & INT32_MAX) > 0x7f800000),
-					      (vec)(bits >> 16 | 0x40),
-					      (vec)((bits + 0x7fff + (bits >> 16 & 1)) >> 16)));
+		store_upper_halves(
+			to, unless_nan(value, bits + 0x7fff + (bits >> 16 & 1), bits | 0x400000));
 	else
 		store(to, (vec)value);
 }
@@ -150,58 +143,75 @@ INLINE void convert_vector(char *to, enum cow_dtype to_type, const char *from,
 }
 
 INLINE void convert_as(char *dst, enum cow_dtype to, const char *src, enum cow_dtype from,
-		       int64_t count, double scale)
+		       int64_t count, double scale, struct cw_chores *chores)
 {
+	const int64_t size = size_of(to), from_size = size_of(from), last = count - FLOATS;
+	const int64_t turn = chores ? TURN / MAX(size, from_size) : count;
 	const bool scales = scale != 1;
+	/* The first vector and the last overlap the others, so that those can be aligned. */
+	int64_t done = (int64_t)(-(uintptr_t)dst % (FLOATS * size)) / size;
 
-	/* The last vector ends with the run, and so may repeat some elements. */
-	for (int64_t i = 0; i < count; i += FLOATS) {
-		int64_t at = MIN(i, count - FLOATS);
+	if (done)
+		convert_vector(dst, to, src, from, scale, scales);
+	for (int64_t start = 0; start < count; start += turn) {
+		const int64_t end = MIN(start + turn, last);
 
-		convert_vector(dst + at * size_of(to), to, src + at * size_of(from), from, scale,
-			       scales);
+		for (; !scales && done + FLOATS < end; done += 2 * FLOATS) {
+			convert_vector(dst + done * size, to, src + done * from_size, from, 1,
+				       false);
+			convert_vector(dst + (done + FLOATS) * size, to,
+				       src + (done + FLOATS) * from_size, from, 1, false);
+		}
+		for (; done < end; done += FLOATS)
+			convert_vector(dst + done * size, to, src + done * from_size, from, scale,
+				       scales);
+		if (chores)
+			catch_up(chores, MIN(turn, count - start) * size);
 	}
+	convert_vector(dst + last * size, to, src + last * from_size, from, scale, scales);
 }
 
 INLINE void convert_from(char *dst, const char *src, enum cow_dtype from, int64_t count,
-			 const struct cw_conversion *how)
+			 const struct cw_conversion *how, struct cw_chores *chores)
 {
 	if (how->to == COW_FLOAT32)
-		convert_as(dst, COW_FLOAT32, src, from, count, how->scale);
+		convert_as(dst, COW_FLOAT32, src, from, count, how->scale, chores);
 	else if (how->to == COW_FLOAT16)
-		convert_as(dst, COW_FLOAT16, src, from, count, how->scale);
+		convert_as(dst, COW_FLOAT16, src, from, count, how->scale, chores);
 	else if (how->to == COW_BFLOAT16)
-		convert_as(dst, COW_BFLOAT16, src, from, count, how->scale);
+		convert_as(dst, COW_BFLOAT16, src, from, count, how->scale, chores);
 	else
-		convert_as(dst, COW_FLOAT64, src, from, count, how->scale);
+		convert_as(dst, COW_FLOAT64, src, from, count, how->scale, chores);
 }
 
 /* At least one vector. */
-KERNEL void convert_many(char *dst, const char *src, int64_t count, const struct cw_conversion *how)
+KERNEL void convert_many(char *dst, const char *src, int64_t count, const struct cw_conversion *how,
+			 struct cw_chores *chores)
 {
 	if (how->from == COW_UINT8)
-		convert_from(dst, src, COW_UINT8, count, how);
+		convert_from(dst, src, COW_UINT8, count, how, chores);
 	else if (how->from == COW_FLOAT16)
-		convert_from(dst, src, COW_FLOAT16, count, how);
+		convert_from(dst, src, COW_FLOAT16, count, how, chores);
 	else if (how->from == COW_BFLOAT16)
-		convert_from(dst, src, COW_BFLOAT16, count, how);
+		convert_from(dst, src, COW_BFLOAT16, count, how, chores);
 	else if (how->from == COW_FLOAT32)
-		convert_from(dst, src, COW_FLOAT32, count, how);
+		convert_from(dst, src, COW_FLOAT32, count, how, chores);
 	else if (how->from == COW_FLOAT64)
-		convert_from(dst, src, COW_FLOAT64, count, how);
+		convert_from(dst, src, COW_FLOAT64, count, how, chores);
 	else
-		convert_as(dst, COW_FLOAT64, src, how->from, count, 1);
+		convert_as(dst, COW_FLOAT64, src, how->from, count, 1, chores);
 }
 
-KERNEL void convert(char *dst, const char *src, int64_t count, const struct cw_conversion *how)
+KERNEL void convert(char *dst, const char *src, int64_t count, const struct cw_conversion *how,
+		    struct cw_chores *chores)
 {
 	if (count >= FLOATS) {
-		convert_many(dst, src, count, how);
+		convert_many(dst, src, count, how, chores);
 	} else {
 		double in[FLOATS] = { 0 }, out[FLOATS];
 
 		memcpy(in, src, count * size_of(how->from));
-		convert_many((char *)out, (const char *)in, FLOATS, how);
+		convert_many((char *)out, (const char *)in, FLOATS, how, NULL);
 		memcpy(dst, out, count * size_of(how->to));
 	}
 }
@@ -233,17 +243,12 @@ INLINE int64_t skip_passing_as(const char *a, const char *b, int64_t bytes, enum
 {
 	const int64_t step =
 		dtype == COW_UINT8 || dtype == COW_FLOAT64 ? VECTOR : FLOATS * size_of(dtype);
-	const bool is_long = bytes > DISTANCE;
 
 	if (bytes < step)
 		return 0;
 	for (int64_t done = 0; done < bytes; done += CW_BURST) {
 		vec doubt = { 0 };
 
-		for (int i = 0; is_long && i < CW_BURST; i += CW_LINE) {
-			prefetch_ahead(a + done + i);
-			prefetch_ahead(b + done + i);
-		}
 		for (int64_t i = done; i < MIN(done + CW_BURST, bytes); i += step) {
 			int64_t at = MIN(i, bytes - step);
 

@@ -8,8 +8,9 @@
 
 #define VECTOR 16
 #define WINDOW 16
+#define LEAST_ROW 8
 #define TARGET
-#include "copy/simd/unmasked.h"
+#include "copy/simd/types.h"
 
 typedef uint8_t vec_u8 __attribute__((vector_size(VECTOR)));
 
@@ -19,9 +20,9 @@ typedef uint8_t vec_u8 __attribute__((vector_size(VECTOR)));
 #define PICK(type, a, b, ...) (vec) __builtin_shuffle((type)(a), (type)(b), (type){ __VA_ARGS__ })
 #endif
 
-INLINE vec load_part(const char *from, int64_t bytes)
+INLINE void copy_part(char *to, const char *from, int64_t bytes)
 {
-	return load_bytes(from, bytes);
+	memcpy(to, from, bytes);
 }
 
 /* Arm's cores notice whole lines being written, and stream by themselves. */
@@ -57,38 +58,44 @@ INLINE void interleave(vec a, vec b, int unit, vec *low, vec *high)
 	}
 }
 
-INLINE vec load_lanes(const char *from, const int64_t *row, int step, int64_t bytes)
+INLINE vec load_row(const char *const from[TILES], int64_t offset, int bytes)
 {
-	(void)step;
-	return bytes >= 16 ? load(from + *row) : load_part(from + *row, bytes);
+	long long first, last;
+
+	if (bytes == WINDOW)
+		return load(*from + offset);
+	memcpy(&first, *from + offset, 8);
+	memcpy(&last, *from + offset + bytes - 8, 8);
+	return (vec){ first, last };
 }
 
-INLINE void store_lane(char *to, vec value, int lane)
+INLINE void store_row(char *const to[TILES], int64_t offset, vec value, int bytes)
 {
-	(void)lane;
-	store(to, value);
+	const long long first = value[0], last = value[1];
+
+	if (bytes == WINDOW) {
+		store(*to + offset, value);
+	} else {
+		memcpy(*to + offset, &first, 8);
+		memcpy(*to + offset + bytes - 8, &last, 8);
+	}
 }
 
-INLINE void transpose_lanes(vec rows[LANES])
-{
-	(void)rows;
-}
-
-INLINE vec load_window(const char *from)
+INLINE vec load_window(const uint8_t *from)
 {
 	return load(from);
 }
 
-INLINE vec look_up(vec window, vec indices)
+INLINE vec look_up(vec windows, vec indices)
 {
 #ifdef __aarch64__
-	return (vec)vqtbl1q_u8((uint8x16_t)window, (uint8x16_t)indices);
+	return (vec)vqtbl1q_u8((uint8x16_t)windows, (uint8x16_t)indices);
 #else
-	vec_u8 index = (vec_u8)indices, found = { 0 };
+	vec_u8 found = { 0 };
 
 	for (int i = 0; i < VECTOR; i++)
-		found[i] = ((vec_u8)window)[index[i] % WINDOW];
-	return (vec)found & (vec)(index < WINDOW);
+		found[i] = ((vec_u8)windows)[((vec_u8)indices)[i] % WINDOW];
+	return (vec)found;
 #endif
 }
 
@@ -107,11 +114,22 @@ INLINE vec_i32 load_u16(const char *from)
 	return (vec_i32){ words[0], words[1], words[2], words[3] };
 }
 
-INLINE void store_u16(char *to, vec_i32 value)
+static inline void store_u16(char *to, vec_i32 value)
 {
 	const uint16_t words[FLOATS] = { value[0], value[1], value[2], value[3] };
 
 	memcpy(to, words, sizeof(words));
+}
+
+INLINE void store_upper_halves(char *to, vec_u32 value)
+{
+	store_u16(to, (vec_i32)(value >> 16));
+}
+
+INLINE vec_u32 unless_nan(vec_f32 value, vec_u32 number, vec_u32 nan)
+{
+	return (vec_u32)choose((vec)(((vec_i32)value & INT32_MAX) > 0x7f800000), (vec)nan,
+			       (vec)number);
 }
 
 #ifdef __aarch64__

@@ -1,190 +1,208 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* Transposing in registers, for units whose size is a power of two. */
+/* The kernel that copies tiles (kernels.h). */
 #ifndef CW_COPY_SIMD_TILES_H
 #define CW_COPY_SIMD_TILES_H
 
-#include "copy/simd/types.h"
+#include "copy/simd/pace.h"
 
-/* Transpose within each lane: as many perfect shuffles as the number of rows has bits. */
-INLINE void transpose_units(vec *rows, int unit)
+/* A tile's fields. They are constants if it is plain: full, and without lookups. */
+struct form {
+	vec spread, collect;
+	bool spreads, collects;
+	int loads, stores, load_bytes, store_bytes;
+	const int64_t *from, *to;
+};
+
+/* As many perfect shuffles as the number of rows has bits, or as many of their inverse. */
+INLINE void transpose(vec *rows, int count, int unit)
 {
-	const int count = 16 / unit;
-
 	UNROLL
 	for (int round = 1; round < count; round *= 2) {
 		vec mixed[16];
 
 		UNROLL
-		for (int i = 0; i < count / 2; i++)
-			interleave(rows[i], rows[i + count / 2], unit, &mixed[2 * i],
-				   &mixed[2 * i + 1]);
+		for (int i = 0; i < count / 2; i++) {
+			if (unit < 16)
+				interleave(rows[i], rows[i + count / 2], unit, &mixed[2 * i],
+					   &mixed[2 * i + 1]);
+			else
+				interleave(rows[2 * i], rows[2 * i + 1], unit, &mixed[i],
+					   &mixed[i + count / 2]);
+		}
 		UNROLL
 		for (int i = 0; i < count; i++)
 			rows[i] = mixed[i];
 	}
 }
 
-/* A square of units whose side is one vector, once each unit is padded to a power of two. */
-struct tile {
-	char *to;
-	int64_t pitch;
-	const char *src;
-	const int64_t *row;
-	int64_t read; /* bytes that each of the source's rows has left */
-	/* The tile after this one, to bring into the first cache; or NULL. */
-	const char *next_src;
-	const int64_t *next_row;
-	/* For units that need padding: the bytes that each row of the output has left, and the
-	 * lookups. */
-	int64_t write;
-	vec pad, unpad;
-};
-
-/* The rows that end up in one lane. */
-INLINE void load_band(vec *band, const struct tile *tile, int lane, int unit, bool pads)
+INLINE void load_band(vec *band, const char *const src[TILES], const struct form *form, int first,
+		      int count, int cell)
 {
-	const int count = 16 / unit;
-	const int64_t *row = tile->row + lane * count;
 	vec rows[16];
 
-	if (tile->next_row) {
-		UNROLL
-		for (int i = 0; i < count; i++)
-			__builtin_prefetch(tile->next_src + tile->next_row[lane * count + i]);
-	}
-	if (cw_likely(tile->read >= VECTOR)) {
-		UNROLL
-		for (int i = 0; i < count; i++)
-			rows[i] = load(tile->src + row[i]);
-	} else {
-		UNROLL
-		for (int i = 0; i < count; i++)
-			rows[i] = load_part(tile->src + row[i], tile->read);
-	}
 	UNROLL
-	for (int i = 0; i < count; i++)
-		rows[i] = pads ? look_up(rows[i], tile->pad) : rows[i];
-	transpose_units(rows, unit);
+	for (int i = 0; i < count; i++) {
+		rows[i] = (vec){ 0 };
+		if (first + i < form->loads) {
+			rows[i] = load_row(src, form->from[first + i], form->load_bytes);
+			rows[i] = form->spreads ? look_up(rows[i], form->spread) : rows[i];
+		}
+	}
+	if (first < form->loads)
+		transpose(rows, count, cell);
 	UNROLL
 	for (int i = 0; i < count; i++)
 		band[i] = rows[i];
 }
 
-INLINE void store_lanes(const struct tile *tile, vec bands[LANES][16], int i, int unit, bool pads)
+INLINE void store_across(char *const dst[TILES], vec bands[][16], const struct form *form, int i,
+			 int count, int cell)
 {
-	vec rows[LANES];
+	const int lanes = WINDOW / cell / count;
+	vec rows[WINDOW / 16];
 
 	UNROLL
-	for (int lane = 0; lane < LANES; lane++)
+	for (int lane = 0; lane < lanes; lane++)
 		rows[lane] = bands[lane][i];
-	transpose_lanes(rows);
+	transpose(rows, lanes, count * cell);
 	UNROLL
-	for (int lane = 0; lane < LANES; lane++) {
-		char *to = tile->to + (lane * (16 / unit) + i) * tile->pitch;
-		vec value = pads ? look_up(rows[lane], tile->unpad) : rows[lane];
-
-		if (pads && tile->write < VECTOR)
-			store_part(to, value, tile->write);
-		else
-			store(to, value);
-	}
+	for (int lane = 0; lane < lanes; lane++)
+		if (lane * count + i < form->stores)
+			store_row(dst, form->to[lane * count + i],
+				  form->collects ? look_up(rows[lane], form->collect) : rows[lane],
+				  form->store_bytes);
 }
 
-/* With small units it exceeds the registers, and unrolling gains nothing. */
-INLINE void transpose_tile(const struct tile *tile, int unit, bool pads)
+/*
+ * Most shuffles stay inside lanes of 16 bytes. So bands of as many rows as a lane has cells are
+ * transposed first, and then the lanes across the bands.
+ */
+INLINE void copy_tile(char *const dst[TILES], const char *const src[TILES], const struct form *form,
+		      int cell, struct pace *pace, int64_t bytes)
 {
-	const int count = 16 / unit;
-	vec bands[LANES][16];
+	const int count = MAX(16 / cell, 1), lanes = WINDOW / cell / count;
+	vec bands[WINDOW / 16][16];
 
-	if (unit < 4) {
-		for (int lane = 0; lane < LANES; lane++)
-			load_band(bands[lane], tile, lane, unit, pads);
-		for (int i = 0; i < count; i++)
-			store_lanes(tile, bands, i, unit, pads);
+	/* More rows exceed the registers, and unrolling gains nothing. */
+	if (count * lanes > 16) {
+		for (int lane = 0; lane < lanes; lane++) {
+			load_band(bands[lane], src, form, lane * count, count, cell);
+			keep_pace(pace, bytes / 2 / lanes);
+		}
+		for (int i = 0; i < count; i++) {
+			store_across(dst, bands, form, i, count, cell);
+			keep_pace(pace, bytes / 2 / count);
+		}
 		return;
 	}
 	UNROLL
-	for (int lane = 0; lane < LANES; lane++)
-		load_band(bands[lane], tile, lane, unit, pads);
+	for (int lane = 0; lane < lanes; lane++)
+		load_band(bands[lane], src, form, lane * count, count, cell);
 	UNROLL
 	for (int i = 0; i < count; i++)
-		store_lanes(tile, bands, i, unit, pads);
+		store_across(dst, bands, form, i, count, cell);
 }
 
-/*
- * A tile that is one lane wide. Its rows are stored from the top, each over the last one's excess.
- */
-INLINE void transpose_narrow(const struct tile *tile, int unit)
+/* The loop between two stops has no call, so that small tiles can keep all in registers. */
+INLINE void copy_tiles(char *dst, const char *src, const struct form *form, int cell,
+		       const struct cw_place *places, int64_t count, struct pace *pace,
+		       int64_t bytes)
 {
-	const int count = 16 / unit;
-	char *to = tile->to;
-	vec band[16];
+	const struct cw_place *last = places + count - 1;
+	const int64_t turn = pace->chores ? TILES * MAX(TURN / (TILES * (int)bytes), 1) : count;
 
-	load_band(band, tile, 0, unit, false);
-	UNROLL
-	for (int lane = 0; lane < LANES; lane++) {
-		UNROLL
-		for (int i = 0; i < count; i++, to += tile->pitch)
-			store_lane(to, band[i], lane);
+	while (places <= last) {
+		const struct cw_place *first = places,
+				      *stop = places + MIN(turn - 1, last - places);
+
+		for (; places <= stop; places += TILES) {
+			const char *from[TILES];
+			char *to[TILES];
+
+			UNROLL
+			for (int i = 0; i < TILES; i++) {
+				from[i] = src + places[i].src;
+				to[i] = dst + places[i].dst;
+			}
+			copy_tile(to, from, form, cell, pace, TILES * bytes);
+		}
+		if (WINDOW / cell <= 16 && pace->chores)
+			catch_up(pace->chores, (places - first) * bytes);
 	}
 }
 
-/* A tile that is one lane high. */
-INLINE void transpose_low(const struct tile *tile, int unit)
+INLINE void tiles_as(char *dst, const char *src, const struct cw_tile *tile, int side,
+		     const struct cw_place *places, int64_t count, struct pace *pace, int64_t bytes)
 {
-	const int count = 16 / unit;
-	vec rows[16];
+	const int cell = WINDOW / side;
+	const bool small = side <= 4;
+	int64_t from[4], to[4];
+	struct form form = { load_window(tile->spread),
+			     load_window(tile->collect),
+			     tile->spreads,
+			     tile->collects,
+			     tile->loads,
+			     tile->stores,
+			     tile->load_bytes,
+			     tile->store_bytes,
+			     small ? from : tile->from,
+			     small ? to : tile->to };
 
-	if (tile->read >= 16) {
-		UNROLL
-		for (int i = 0; i < count; i++)
-			rows[i] = load_lanes(tile->src, tile->row + i, count, 16);
+	UNROLL
+	for (int i = 0; small && i < side; i++) {
+		from[i] = tile->from[i];
+		to[i] = tile->to[i];
+	}
+	if (!form.spreads && !form.collects && form.loads == side && form.stores == side &&
+	    form.load_bytes == WINDOW && form.store_bytes == WINDOW) {
+		form = (struct form){ .loads = side,
+				      .stores = side,
+				      .load_bytes = WINDOW,
+				      .store_bytes = WINDOW,
+				      .from = form.from,
+				      .to = form.to };
+		copy_tiles(dst, src, &form, cell, places, count, pace, bytes);
+		return;
+	}
+	/* In a small tile, a needless lookup or load costs less than asking whether it is needed.
+	 */
+	if (small) {
+		form.spreads = true;
+		form.collects = side > 1;
+		form.loads = side;
+		form.stores = side == 1 ? 1 : form.stores;
+	}
+	if (small && LEAST_ROW && form.load_bytes == WINDOW && form.store_bytes == WINDOW) {
+		form.load_bytes = form.store_bytes = WINDOW;
+		copy_tiles(dst, src, &form, cell, places, count, pace, bytes);
 	} else {
-		UNROLL
-		for (int i = 0; i < count; i++)
-			rows[i] = load_lanes(tile->src, tile->row + i, count, tile->read);
+		copy_tiles(dst, src, &form, cell, places, count, pace, bytes);
 	}
-	transpose_units(rows, unit);
-	UNROLL
-	for (int i = 0; i < count; i++)
-		store(tile->to + i * tile->pitch, rows[i]);
 }
 
-/*
- * Whole tiles, and smaller ones at the edges. A row's last tile may be too wide, and then runs over
- * into the next row, so it comes first.
- */
-INLINE void transpose_as(char *stage, const char *src, const int64_t *row, int64_t nx, int64_t ny,
-			 int unit)
+KERNEL void tiles(char *dst, const char *src, const struct cw_tile *tile,
+		  const struct cw_place *places, int64_t count, int64_t bytes,
+		  struct cw_chores *chores)
 {
-	const int64_t side = VECTOR / unit, lane = 16 / unit, pitch = nx * unit;
-	const int64_t width = nx & -side, height = ny & -side;
+	struct pace pace = start_pace(chores);
 
-	for (int64_t y = 0; y < height; y += side) {
-		struct tile tile = { .pitch = pitch, .src = src + y * unit, .read = VECTOR };
-
-		for (int64_t x = (nx - 1) & -lane; width < nx && x >= width; x -= lane) {
-			tile.to = stage + y * pitch + x * unit;
-			tile.row = row + x;
-			transpose_narrow(&tile, unit);
-		}
-		for (int64_t x = width - side; x >= 0; x -= side) {
-			tile.to = stage + y * pitch + x * unit;
-			tile.row = row + x;
-			tile.next_row = row + (x ? x : width) - side;
-			tile.next_src = tile.src + (x ? VECTOR : 2 * VECTOR) - 1;
-			transpose_tile(&tile, unit, false);
-		}
-	}
-	for (int64_t done = height; done < ny; done += lane) {
-		/* Repeating some rows is cheaper than loading parts of lanes. */
-		int64_t y = MAX(MIN(done, ny - lane), 0);
-
-		for (int64_t x = (nx - 1) & -side; x >= 0; x -= side)
-			transpose_low(&(struct tile){ stage + y * pitch + x * unit, pitch,
-						      src + y * unit, row + x, (ny - y) * unit },
-				      unit);
-	}
+	if (tile->side == 1)
+		tiles_as(dst, src, tile, 1, places, count, &pace, bytes);
+	else if (tile->side == 2)
+		tiles_as(dst, src, tile, 2, places, count, &pace, bytes);
+	else if (tile->side == 4)
+		tiles_as(dst, src, tile, 4, places, count, &pace, bytes);
+	else if (tile->side == 8)
+		tiles_as(dst, src, tile, 8, places, count, &pace, bytes);
+#if WINDOW == 64
+	else if (tile->side == 16)
+		tiles_as(dst, src, tile, 16, places, count, &pace, bytes);
+	else if (tile->side == 32)
+		tiles_as(dst, src, tile, 32, places, count, &pace, bytes);
+#endif
+	else
+		tiles_as(dst, src, tile, WINDOW, places, count, &pace, bytes);
+	end_pace(&pace);
 }
 
 #endif

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /*
- * The vector types of the kernels. An instruction set's file defines VECTOR, WINDOW and TARGET,
- * includes this, supplies the operations declared here, and then includes table.h.
+ * The vector types of the kernels. An instruction set's file defines VECTOR, WINDOW, LEAST_ROW and
+ * TARGET, includes this, supplies the operations declared here, and then includes table.h.
  */
 #ifndef CW_COPY_SIMD_TYPES_H
 #define CW_COPY_SIMD_TYPES_H
@@ -11,7 +11,7 @@
 #include "copy/kernels.h"
 
 #define KERNEL static TARGET
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__) || defined(CW_EMULATED)
 /* With a check on every access, all the variants would take a minute to compile. */
 #define INLINE static inline TARGET
 #define UNROLL
@@ -21,8 +21,8 @@
 #define UNROLL _Pragma("GCC unroll 16")
 #endif
 
-/* Most shuffles stay inside lanes of 16 bytes. */
-#define LANES (VECTOR / 16)
+/* How many tiles are done at once, each in a window of its own. */
+#define TILES (VECTOR / WINDOW)
 #define FLOATS (VECTOR / 4)
 #define DOUBLES (VECTOR / 8)
 
@@ -48,35 +48,37 @@ INLINE void store(void *to, vec value)
 	*(unaligned *)to = value;
 }
 
-/* Up to a vector's bytes, touching no others. The rest is zero. */
-INLINE vec load_part(const char *from, int64_t bytes);
-INLINE void store_part(char *to, vec value, int64_t bytes);
+/* @yes where @mask is set. */
+INLINE vec choose(vec mask, vec yes, vec no)
+{
+	return (yes & mask) | (no & ~mask);
+}
+
 /* Up to a line's bytes. */
 INLINE void copy_part(char *to, const char *from, int64_t bytes);
-/* The same into an aligned line, at @offset, such that loading the line next does not stall. */
-INLINE void fill_line(char *line, int64_t offset, const char *from, int64_t bytes);
 /* An aligned store past the caches, and the fence that orders such stores. */
 INLINE void stream(char *to, vec value);
 INLINE void fence(void);
 INLINE bool any(vec value);
 
-/* In each lane, alternate the units of @a and @b: those of the lower halves, and of the upper. */
-INLINE void interleave(vec a, vec b, int unit, vec *low, vec *high);
-/* Lane i from @from + @row[i * @step], of which only @bytes may be read; and lane @lane to @to. */
-INLINE vec load_lanes(const char *from, const int64_t *row, int step, int64_t bytes);
-INLINE void store_lane(char *to, vec value, int lane);
-/* Lane j of vector i changes places with lane i of vector j. */
-INLINE void transpose_lanes(vec rows[LANES]);
 /*
- * WINDOW bytes, repeated to fill a vector; and those of them that @indices name, or zero for 0x80.
+ * In each 16 bytes, alternate the units of @a and @b: those of the lower halves, and of the upper.
+ * Larger units go the other way, in the whole window: the even ones of both, and the odd ones.
  */
-INLINE vec load_window(const char *from);
-INLINE vec look_up(vec window, vec indices);
+INLINE void interleave(vec a, vec b, int unit, vec *low, vec *high);
+/* A row of each tile: @bytes at @offset, and no others. kernels.h says how a short one lies. */
+INLINE vec load_row(const char *const from[TILES], int64_t offset, int bytes);
+INLINE void store_row(char *const to[TILES], int64_t offset, vec value, int bytes);
+/* WINDOW bytes, repeated to fill a vector; and in each window the bytes that @indices name. */
+INLINE vec load_window(const uint8_t *from);
+INLINE vec look_up(vec windows, vec indices);
 
 /* These take and give FLOATS elements. */
 INLINE vec_i32 load_u8(const char *from);
 INLINE vec_i32 load_u16(const char *from);
-INLINE void store_u16(char *to, vec_i32 value);
+INLINE void store_upper_halves(char *to, vec_u32 value);
+/* @number, but @nan where @value is one. */
+INLINE vec_u32 unless_nan(vec_f32 value, vec_u32 number, vec_u32 nan);
 INLINE vec_f32 from_float16(vec_i32 bits);
 INLINE vec_f32 load_float16(const char *from);
 INLINE void store_float16(char *to, vec_f32 value);

@@ -1,16 +1,18 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /*
- * The kernels that move whole cache lines, and fetch the next block meanwhile. Streaming stores
- * bypass the cache, and are quick only for whole lines, so a row's last partial line is kept back
- * until the next strip completes it.
+ * The kernels that write and compare whole cache lines. Streaming stores bypass the cache, and are
+ * quick only for whole lines, so the ends of a row wait among the seams (kernels.h) for the rows
+ * that complete their lines. Whatever waits in vain is written with plain stores.
  */
 #ifndef CW_COPY_SIMD_WRITE_H
 #define CW_COPY_SIMD_WRITE_H
 
 #include "copy/simd/types.h"
 
-/* How far ahead to prefetch in a long run. */
-#define DISTANCE 4096
+INLINE int64_t in_line(const char *at)
+{
+	return (int64_t)((uintptr_t)at % CW_LINE);
+}
 
 INLINE void copy_line(char *to, const char *from, bool streams)
 {
@@ -23,180 +25,119 @@ INLINE void copy_line(char *to, const char *from, bool streams)
 	}
 }
 
-INLINE void prefetch_ahead(const char *at)
+INLINE void store_bytes(char *to, const char *from, int64_t bytes)
 {
-	__builtin_prefetch((const void *)((uintptr_t)at + DISTANCE), 0, 2);
+	if (bytes < CW_LINE) {
+		copy_part(to, from, bytes);
+		return;
+	}
+	copy_line(to, from, false);
+	for (int64_t done = CW_LINE - in_line(to); done < bytes - CW_LINE; done += CW_LINE)
+		copy_line(to + done, from + done, false);
+	copy_line(to + bytes - CW_LINE, from + bytes - CW_LINE, false);
 }
 
-INLINE void copy_burst(char *to, const char *from, bool streams)
+/* A line that has @offset bytes of @first, and the rest of @second. */
+INLINE void join_line(char *to, const char *first, const char *second, int64_t offset, bool streams)
 {
+	static const int64_t ones_then_zeros[2 * CW_LINE / 8] = { -1, -1, -1, -1, -1, -1, -1, -1 };
+
 	UNROLL
-	for (int i = 0; i < CW_BURST; i += CW_LINE)
-		copy_line(to + i, from + i, streams);
-}
+	for (int i = 0; i < CW_LINE; i += VECTOR) {
+		vec mask = load((const char *)ones_then_zeros + CW_LINE - offset + i);
+		vec value = choose(mask, load(first + i), load(second + i));
 
-INLINE void fetch_due(struct cw_pacer *pacer, int64_t bytes)
-{
-	const int64_t one = INT64_C(1) << 32;
-
-	for (pacer->credit += pacer->pace * bytes; pacer->credit >= one; pacer->credit -= one) {
-		const struct cw_fetch *fetch = pacer->next++;
-
-		if (pacer->gather) {
-			uintptr_t ahead = pacer->origin + fetch[CW_GATHER_LEAD].at + CW_LINE - 1;
-
-			if (pacer->nontemporal) {
-				UNROLL
-				for (int i = 0; i < CW_BURST; i += CW_LINE)
-					__builtin_prefetch((const void *)(ahead + i), 0, 0);
-			} else {
-				cw_prefetch_four(ahead, CW_LINE);
-			}
-			copy_burst(pacer->gather + fetch->arg,
-				   (const char *)(pacer->origin + fetch->at), false);
-		} else {
-			cw_prefetch_four(pacer->origin + fetch->at, fetch->arg);
-		}
+		if (streams)
+			stream(to + i, value);
+		else
+			store(to + i, value);
 	}
 }
 
-KERNEL void fetch_ahead(struct cw_pacer *shared, int64_t bytes)
+INLINE void write_tail(const struct cw_seams *seams, int64_t number)
 {
-	struct cw_pacer pacer = *shared;
+	char *end = seams->seam[number].tail_end;
 
-	fetch_due(&pacer, bytes);
-	*shared = pacer;
+	if (in_line(end))
+		copy_part(end - in_line(end), seams->tail[number], in_line(end));
+	seams->seam[number].tail_end = NULL;
 }
 
-/* Copy the whole lines among @bytes, and give their bytes. */
-INLINE int64_t copy_lines(char *to, const char *from, int64_t bytes, struct cw_pacer *pacer,
-			  bool streams)
+INLINE void write_head(const struct cw_seams *seams, int64_t number)
 {
-	int64_t done = 0;
+	char *start = seams->seam[number].head_start;
 
-	for (; done + CW_BURST <= bytes; done += CW_BURST) {
-		fetch_due(pacer, CW_BURST);
-		copy_burst(to + done, from + done, streams);
+	if (start)
+		copy_part(start, seams->head[number] + in_line(start), CW_LINE - in_line(start));
+	seams->seam[number].head_start = NULL;
+}
+
+/* Keep the part of a line that ends at @end, unless the next number has the rest. */
+INLINE void end_row(const struct cw_seams *seams, int64_t number, char *end, const char *line)
+{
+	struct cw_seam *seam = &seams->seam[number];
+
+	if (seam[1].head_start == end) {
+		join_line(end - in_line(end), line, seams->head[number + 1], in_line(end), true);
+		seam[1].head_start = NULL;
+	} else {
+		copy_line(seams->tail[number], line, false);
+		seam->tail_end = end;
 	}
-	fetch_due(pacer, bytes - done);
+}
+
+/* The first line of a row that does not go on from the tail of its number. */
+INLINE void start_row(const struct cw_seams *seams, int64_t number, char *to, const char *from,
+		      int64_t bytes)
+{
+	const int64_t offset = in_line(to);
+	struct cw_seam *seam = &seams->seam[number];
+
+	if (offset + bytes < CW_LINE) {
+		copy_part(to, from, bytes);
+	} else if (seam[-1].tail_end == to) {
+		join_line(to - offset, seams->tail[number - 1], from - offset, offset, true);
+		seam[-1].tail_end = NULL;
+	} else {
+		write_head(seams, number);
+		copy_line(seams->head[number], from - offset, false);
+		seam->head_start = to;
+	}
+}
+
+INLINE void stream_row(const struct cw_seams *seams, int64_t number, char *to, const char *from,
+		       int64_t bytes)
+{
+	const int64_t offset = in_line(to);
+	char *tail = seams->tail[number];
+	int64_t done = -offset & (CW_LINE - 1);
+
+	if (!offset || seams->seam[number].tail_end != to) {
+		write_tail(seams, number);
+		if (offset)
+			start_row(seams, number, to, from, bytes);
+	} else if (done <= bytes) {
+		seams->seam[number].tail_end = NULL;
+		join_line(to - offset, tail, from - offset, offset, true);
+	} else {
+		seams->seam[number].tail_end = NULL;
+		join_line(tail, tail, from - offset, offset, false);
+		end_row(seams, number, to + bytes, tail);
+	}
 	for (; done + CW_LINE <= bytes; done += CW_LINE)
-		copy_line(to + done, from + done, streams);
-	return done;
+		copy_line(to + done, from + done, true);
+	if (done < bytes)
+		end_row(seams, number, to + bytes, from + done);
+	else if (done == bytes)
+		seams->seam[number].tail_end = to + bytes;
 }
 
-KERNEL void store_rows(const struct cw_rows *given, struct cw_lookahead *lookahead)
+KERNEL void finish(const struct cw_seams *seams, int64_t count)
 {
-	const struct cw_rows rows = *given;
-	struct cw_pacer pacer = lookahead->pacer;
-
-	for (int64_t row = 0; row < rows.count; row++) {
-		char *to = rows.dst + row * rows.dst_pitch;
-		const char *from = rows.src + row * rows.src_pitch;
-		int64_t done = copy_lines(to, from, rows.bytes, &pacer, false);
-
-		if (!done)
-			copy_part(to, from, rows.bytes);
-		else if (done < rows.bytes)
-			copy_line(to + rows.bytes - CW_LINE, from + rows.bytes - CW_LINE, false);
+	for (int64_t number = 0; number < count; number++) {
+		write_head(seams, number);
+		write_tail(seams, number);
 	}
-	lookahead->pacer = pacer;
-}
-
-INLINE void write_tail(struct cw_lookahead *lookahead, int64_t tail)
-{
-	char *end = lookahead->tail_end[tail];
-	int64_t bytes = (int64_t)((uintptr_t)end % CW_LINE);
-
-	if (end)
-		copy_part(end - bytes, lookahead->tail[tail], bytes);
-}
-
-/* Only whole lines are streamed: memory would have to read a partial one back, slowly. */
-KERNEL __attribute__((noinline)) void stream_any(const struct cw_rows *given,
-						 struct cw_lookahead *lookahead, int64_t first,
-						 int64_t tail, int tail_step)
-{
-	const struct cw_rows rows = *given;
-	struct cw_pacer pacer = lookahead->pacer;
-
-	for (int64_t row = first; row < rows.count; row++, tail += tail_step) {
-		char *to = rows.dst + row * rows.dst_pitch, *line = lookahead->tail[tail];
-		const char *from = rows.src + row * rows.src_pitch;
-		int64_t offset = (int64_t)((uintptr_t)to % CW_LINE);
-		int64_t done = MIN(-offset & (CW_LINE - 1), rows.bytes);
-		bool keeps = false;
-
-		if (lookahead->tail_end[tail] == to) {
-			fill_line(line, offset, from, done);
-			keeps = offset + done < CW_LINE;
-			if (!keeps)
-				copy_line(to - offset, line, true);
-		} else {
-			write_tail(lookahead, tail);
-			if (done)
-				copy_part(to, from, done);
-		}
-		pacer.credit += pacer.pace * done;
-		done += copy_lines(to + done, from + done, rows.bytes - done, &pacer, true);
-		if (done < rows.bytes) {
-			fill_line(line, 0, from + done, rows.bytes - done);
-			keeps = true;
-		}
-		lookahead->tail_end[tail] = keeps ? to + rows.bytes : NULL;
-	}
-	lookahead->pacer = pacer;
-}
-
-/*
- * The inside of a transposition has rows of one burst, which go on where their tails end. There
- * are only a few cycles to spend on each. Gives how many rows were of that kind.
- */
-INLINE int64_t stream_bursts(const struct cw_rows *rows, struct cw_lookahead *lookahead,
-			     int64_t tail)
-{
-	const int64_t count = rows->count, pitch = rows->dst_pitch;
-	struct cw_pacer pacer = lookahead->pacer;
-	const char *from = rows->src;
-	char *to = rows->dst, *line = lookahead->tail[tail], **end = &lookahead->tail_end[tail];
-	int64_t row = 0;
-
-	for (; row < count; row++, to += pitch, from += CW_BURST, line += CW_LINE) {
-		int64_t offset = (int64_t)((uintptr_t)to % CW_LINE);
-
-		if (offset && end[row] != to)
-			break;
-		fetch_due(&pacer, CW_BURST);
-		if (!offset) {
-			copy_burst(to, from, true);
-			continue;
-		}
-		fill_line(line, offset, from, CW_LINE - offset);
-		copy_line(to - offset, line, true);
-		UNROLL
-		for (int i = CW_LINE; i < CW_BURST; i += CW_LINE)
-			copy_line(to + i - offset, from + i - offset, true);
-		fill_line(line, 0, from + CW_BURST - offset, offset);
-		end[row] = to + CW_BURST;
-	}
-	lookahead->pacer = pacer;
-	return row;
-}
-
-KERNEL void stream_rows(const struct cw_rows *rows, struct cw_lookahead *lookahead, int64_t tail,
-			int tail_step)
-{
-	int64_t done = 0;
-
-	if (tail_step && rows->bytes == CW_BURST && rows->src_pitch == CW_BURST)
-		done = stream_bursts(rows, lookahead, tail);
-	if (done < rows->count)
-		stream_any(rows, lookahead, done, tail + done, tail_step);
-}
-
-KERNEL void finish(struct cw_lookahead *lookahead, int64_t tails)
-{
-	for (int64_t tail = 0; tail < tails; tail++)
-		write_tail(lookahead, tail);
 	fence();
 }
 

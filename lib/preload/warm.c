@@ -14,7 +14,7 @@
 #define WARM_BLOCKS_MAX 128
 /* Warm blocks may raise the peak by this part of it, and by this part of what it has cost. */
 #define PEAK_FRACTION 16
-#define EVICTED_FRACTION 64
+#define EVICTED_FRACTION 16
 /* A block of at most this part of the peak is not worth unmapping all others for. */
 #define SMALL_FRACTION 32
 

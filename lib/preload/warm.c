@@ -16,7 +16,9 @@
 #define PEAK_FRACTION 16
 #define EVICTED_FRACTION 16
 /* A block of at most this part of the peak is not worth unmapping all others for. */
-#define SMALL_FRACTION 32
+#define TINY_FRACTION 32
+/* Small blocks have little to gain from joining up, and may take turns within this much. */
+#define SMALL_BYTES ((size_t)8 << 20)
 
 /* Guards what follows. Nothing that takes a lock of this library is called while it is held. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -97,19 +99,22 @@ struct cw_block *cw_warm_take(size_t capacity, size_t alignment)
 }
 
 /*
- * Blocks of the region all go back there, where their memory stays warm and joins up for the new
- * one. Anonymous memory is lost, so a program that keeps coming back to sizes that went may keep
- * more.
+ * Blocks of the region go back there, where their memory stays warm and joins up for the new one.
+ * Anonymous memory is lost, so a program that keeps coming back to sizes that went may keep more.
  */
-void cw_warm_make_room(size_t size)
+static size_t most_kept_beside(size_t size)
 {
 	size_t live = cw_load(&live_bytes) + size, peak = MAX(cw_load(&peak_bytes), live);
-	size_t room =
-		peak - live + peak / PEAK_FRACTION + cw_load(&evicted_bytes) / EVICTED_FRACTION;
 
+	if (!cw_merging && size > peak / TINY_FRACTION)
+		return size < SMALL_BYTES ? SMALL_BYTES : 0;
+	return peak - live + peak / PEAK_FRACTION + cw_load(&evicted_bytes) / EVICTED_FRACTION;
+}
+
+void cw_warm_make_room(size_t size)
+{
 	pthread_mutex_lock(&lock);
-	cw_add(&evicted_bytes,
-	       cool_and_unlock(cw_merging || size <= peak / SMALL_FRACTION ? room : 0));
+	cw_add(&evicted_bytes, cool_and_unlock(most_kept_beside(size)));
 }
 
 void cw_warm_count_live(size_t from, size_t to)

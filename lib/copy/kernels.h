@@ -36,20 +36,26 @@ struct cw_tile {
 
 /*
  * Only whole lines can be streamed, so the partial lines at the ends of a row wait here for the
- * rest of their bytes. Each row has a number, which it passes on to the row that continues it.
+ * rest of their bytes. The rows of a panel are numbered twice: in the order in which they come, and
+ * in the destination's.
  */
 struct cw_seams {
-	struct cw_seam {
-		char *tail_end;	  /* the tail has the bytes of its line before this; or NULL */
-		char *head_start; /* the head has those from this on; or NULL */
-	} * seam;		  /* these three have room for one number more at both ends */
-	char (*tail)[CW_LINE], (*head)[CW_LINE];
+	/* By the first number: what a row leaves for the one that continues it in a later strip. */
+	char (*tail)[CW_LINE];
+	char **tail_end; /* a tail has the bytes of its line before this; or NULL */
+	/* By the second: where a row starts and the one before it ends, whichever came first. */
+	char (*half)[CW_LINE];
+	struct cw_border {
+		char *at;   /* or NULL */
+		bool upper; /* the half has the bytes from there on, not those before */
+	} *border;
 };
 
 /* Where a row of a strip lies, from the strip's first. */
 struct cw_row {
-	int64_t dst, src, index, number;
-	int64_t staged; /* when it is ready to be written */
+	int64_t dst, src, index;
+	int32_t staged; /* when it is ready to be written */
+	int16_t tail, border;
 };
 
 /*
@@ -65,7 +71,8 @@ struct cw_chores {
 	const struct cw_row *row, *row_end;
 	char *dst;
 	const char *src;
-	int64_t bytes, done, number;
+	int64_t bytes, done, tail, border;
+	bool ends; /* no later strip continues them */
 	struct cw_seams seams; /* with no memory, the stores are plain ones */
 	int64_t writes_due;    /* bytes */
 	/* Times 2^CW_PACE: fours that are due; and fours and bytes for each byte of work. */

@@ -20,7 +20,7 @@
 /* The least and the most bytes of a block that is more than a strip. Two fit the second cache. */
 #define BLOCK 65536
 #define MOST_BLOCK 196608
-/* The most rows of a panel, and so of seams. */
+/* The most rows of a panel, and so of seams. They are numbered in 15 bits. */
 #define MOST_NUMBERS 4096
 
 /* A copy sees an element's bytes as one more axis. */
@@ -269,15 +269,31 @@ static void size_panels(struct cw_plan *plan, int threads, bool cached)
 		block[k] = MIN(block[k], panel[k]);
 }
 
+static void number_rows(struct cw_plan *plan)
+{
+	for (int side = 0; side < 2; side++) {
+		plan->numbers = 1;
+		for (int i = 0; i < plan->ndim; i++) {
+			const int k = plan->order[side][i];
+			const bool counts = plan->stream && k >= plan->row_axes;
+
+			plan->number_step[side][k] = counts * plan->numbers;
+			plan->numbers *= counts ? plan->panel[k] : 1;
+		}
+	}
+	plan->numbers++;
+	plan->run_axes = plan->row_axes;
+	while (plan->run_axes < plan->dense && plan->panel[plan->run_axes] == 1)
+		plan->run_axes++;
+}
+
 static void count_boxes(struct cw_plan *plan)
 {
-	plan->numbers = plan->panels = plan->uncut = 1;
+	plan->panels = plan->uncut = 1;
 	plan->cuts = 0;
 	for (int k = 0; k < plan->ndim; k++) {
 		const int64_t n = plan->axis[k].n;
 
-		plan->number_step[k] = k < plan->row_axes ? 0 : plan->numbers;
-		plan->numbers *= k < plan->row_axes ? 1 : plan->panel[k];
 		/* What has all of an axis also has its lead. */
 		plan->block[k] += plan->block[k] == n ? plan->lead[k] : 0;
 		plan->panel[k] += plan->panel[k] == n ? plan->lead[k] : 0;
@@ -319,5 +335,6 @@ void cw_plan_init(struct cw_plan *plan, const struct cw_layout *layout,
 		align_rows(plan);
 	if (plan->looks_ahead || plan->stream || threads > 1)
 		size_panels(plan, threads, cw_layout_bytes(layout) < tuning->stream_from);
+	number_rows(plan);
 	count_boxes(plan);
 }

@@ -67,7 +67,9 @@ struct cw_plan {
 	bool stream;
 	int64_t work;			/* the bytes that the kernels count for an element */
 	int64_t arranged_step[CW_AXES]; /* in the stage if there is one, else in the destination */
-	int64_t numbers, number_step[CW_AXES]; /* of a panel's rows, for their seams */
+	/* A panel's rows are numbered in the order of each side. There is one number to spare. */
+	int64_t numbers, number_step[2][CW_AXES];
+	int run_axes; /* along this many, a panel's rows are continued by later strips */
 	struct cw_tile form;
 };
 

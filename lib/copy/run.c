@@ -9,6 +9,8 @@
 #include "copy/pool.h"
 #include "copy/worker.h"
 
+#define SEAM_BYTES (2 * CW_LINE + (int64_t)(sizeof(char *) + sizeof(struct cw_border)))
+
 struct job {
 	struct cw_plan plan;
 	char *memory; /* for each thread its seams and what it keeps; or NULL */
@@ -107,10 +109,10 @@ static int64_t work_of(const struct cw_plan *plan, const struct cw_box *block)
 static struct cw_seams start_seams(char *memory, int64_t numbers)
 {
 	char(*line)[CW_LINE] = (void *)memory;
-	struct cw_seam *seam = (void *)(line + 2 * numbers);
+	struct cw_border *border = (void *)(line + 2 * numbers);
 
-	memset(seam, 0, (numbers + 2) * sizeof(*seam));
-	return (struct cw_seams){ seam + 1, line, line + numbers };
+	memset(border, 0, numbers * (SEAM_BYTES - 2 * CW_LINE));
+	return (struct cw_seams){ line, (void *)(border + numbers), line + numbers, border };
 }
 
 static void start_worker(struct cw_worker *worker, const struct job *job, int thread)
@@ -164,7 +166,7 @@ static void run_panels(void *arg, int thread, int64_t first, int64_t end)
 		while (next_part(plan, &strip, &now.block, plan->strip) >= 0);
 	} while (advance(plan, &now, &number, end));
 	cw_finish_writing(&worker);
-	if (worker.chores.seams.seam)
+	if (worker.chores.seams.tail)
 		plan->kernels->finish(&worker.chores.seams, plan->numbers);
 }
 
@@ -174,9 +176,7 @@ void cw_run(const struct cw_layout *layout, const struct cw_action *action, int 
 	struct cw_plan *plan = &job.plan;
 
 	cw_plan_init(plan, layout, action, threads);
-	job.seam_bytes = plan->stream ? (plan->numbers + 2) *
-						(2 * CW_LINE + (int64_t)sizeof(struct cw_seam)) :
-					0;
+	job.seam_bytes = plan->stream ? plan->numbers * SEAM_BYTES : 0;
 	job.thread_bytes = (int64_t)cw_round_up(job.seam_bytes + sizeof(struct cw_kept), CW_LINE);
 	/* Without that memory it is only slower. */
 	job.memory = plan->stream || plan->looks_ahead ?

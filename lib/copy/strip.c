@@ -71,18 +71,11 @@ static void map_rows(struct cw_strip_map *map, const struct cw_plan *plan)
 	row[0] = (struct cw_row){ 0 };
 	for (int k = plan->row_axes; k < plan->ndim; k++) {
 		const int64_t *step = plan->axis[k].step, end = count * map->n[k];
-		const struct cw_row by = { step[CW_DST],
-					   plan->arranges ? plan->arranged_step[k] : step[CW_SRC],
-					   step[CW_INDEX], plan->number_step[k],
-					   plan->action.conversion ?
-						   count * map->row_count * plan->elem[CW_DST] :
-						   plan->arranged_step[k] };
+		const int64_t src = plan->arranges ? plan->arranged_step[k] : step[CW_SRC];
+		const int64_t staged = plan->action.conversion ? count * map->row_count * plan->elem[CW_DST] : src;
 
 		for (const struct cw_row *from = row; count < end; from++)
-			row[count++] =
-				(struct cw_row){ from->dst + by.dst, from->src + by.src,
-						 from->index + by.index, from->number + by.number,
-						 from->staged + by.staged };
+			row[count++] = (struct cw_row){ from->dst + step[CW_DST], from->src + src, from->index + step[CW_INDEX], (int32_t)(from->staged + staged), (int16_t)(from->tail + plan->number_step[CW_SRC][k]), (int16_t)(from->border + plan->number_step[CW_DST][k]) };
 	}
 	map->rows = count;
 }
@@ -223,7 +216,7 @@ void cw_finish_writing(struct cw_worker *worker)
 	worker->plan->kernels->catch_up(chores, 0);
 }
 
-static void write_later(struct cw_worker *worker, char *dst, const char *src, int64_t number)
+static void write_later(struct cw_worker *worker, char *dst, const char *src, const struct cw_box *strip, const struct cw_box *panel)
 {
 	const struct cw_plan *plan = worker->plan;
 	const struct cw_strip_map *map = worker->map;
@@ -235,7 +228,15 @@ static void write_later(struct cw_worker *worker, char *dst, const char *src, in
 	chores->row_end = map->row + map->rows;
 	chores->dst = dst;
 	chores->src = src;
-	chores->number = number;
+	chores->tail = chores->border = 0;
+	chores->ends = true;
+	for (int i = 0; i < plan->cuts; i++) {
+		const int k = plan->cut[i];
+
+		chores->tail += (strip->from[k] - panel->from[k]) * plan->number_step[CW_SRC][k];
+		chores->border += (strip->from[k] - panel->from[k]) * plan->number_step[CW_DST][k];
+		chores->ends &= k >= plan->run_axes || strip->from[k] + strip->n[k] == plan->axis[k].n;
+	}
 	chores->writes_due = 0;
 	worker->turn = !worker->turn;
 }
@@ -248,7 +249,7 @@ void cw_run_strip(struct cw_worker *worker, const struct cw_box *strip, const st
 		!plan->action.sink && (converts ? plan->stream : plan->row_axes <= plan->dense);
 	char *dst = plan->at[CW_DST], *src = plan->at[CW_SRC];
 	char *stage = worker->stage[worker->turn] + CW_LINE;
-	int64_t index = plan->first_index, number = 0;
+	int64_t index = plan->first_index;
 
 	for (int i = 0; i < plan->cuts; i++) {
 		const int k = plan->cut[i];
@@ -256,7 +257,6 @@ void cw_run_strip(struct cw_worker *worker, const struct cw_box *strip, const st
 		dst += strip->from[k] * plan->axis[k].step[CW_DST];
 		src += strip->from[k] * plan->axis[k].step[CW_SRC];
 		index += strip->from[k] * plan->axis[k].step[CW_INDEX];
-		number += (strip->from[k] - panel->from[k]) * plan->number_step[k];
 	}
 	worker->map = map_for(worker, strip->n);
 	if (!plan->staged) {
@@ -268,7 +268,7 @@ void cw_run_strip(struct cw_worker *worker, const struct cw_box *strip, const st
 	if (later && converts)
 		convert_rows(worker, stage, src);
 	if (later)
-		write_later(worker, dst, converts ? stage : src, number);
+		write_later(worker, dst, converts ? stage : src, strip, panel);
 	else
 		deliver_now(worker, dst, src, index);
 }

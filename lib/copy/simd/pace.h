@@ -34,7 +34,8 @@ KERNEL __attribute__((noinline)) int64_t write_rows(struct cw_chores *chores, in
 	while (due > 0 && row < chores->row_end) {
 		char *to = chores->dst + row->dst + done;
 		const char *from = chores->src + row->staged + done;
-		int64_t bytes = chores->bytes - done, number = chores->number + row->number;
+		int64_t bytes = chores->bytes - done;
+		const int64_t tail = chores->tail + row->tail, border = chores->border + row->border;
 
 		if (bytes > TURN + CW_BURST) {
 			bytes = TURN - in_line(to);
@@ -43,8 +44,8 @@ KERNEL __attribute__((noinline)) int64_t write_rows(struct cw_chores *chores, in
 			done = 0;
 			row++;
 		}
-		if (seams.seam)
-			stream_row(&seams, number, to, from, bytes);
+		if (seams.tail)
+			stream_row(&seams, tail, border, chores->ends && !done, to, from, bytes);
 		else
 			store_bytes(to, from, bytes);
 		due -= bytes;
@@ -61,23 +62,23 @@ KERNEL __attribute__((noinline)) int64_t write_rows(struct cw_chores *chores, in
 INLINE int64_t stream_short_rows(struct cw_chores *chores, int64_t due, int64_t bytes)
 {
 	const struct cw_row *row = chores->row, *end = chores->row_end;
-	struct cw_seam *seams = chores->seams.seam + chores->number;
-	char(*tails)[CW_LINE] = chores->seams.tail + chores->number, *dst = chores->dst;
+	char **tail_ends = chores->seams.tail_end + chores->tail, *dst = chores->dst;
+	char(*tails)[CW_LINE] = chores->seams.tail + chores->tail;
+	const bool ends = chores->ends;
 	const char *src = chores->src;
 
 	for (; due > 0 && row < end; row++, due -= bytes) {
 		char *to = dst + row->dst;
-		const int64_t offset = in_line(to), number = row->number;
+		const int64_t offset = in_line(to), number = row->tail;
 		const char *from = src + row->staged - offset;
 		int64_t done = CW_LINE, last = __builtin_constant_p(bytes) ? bytes : offset + bytes;
 
 		if (!offset && !(bytes % CW_LINE)) {
 			copy_line(to, from, true);
-		} else if (seams[number].tail_end == to &&
-			   seams[number + 1].head_start != to + bytes) {
+		} else if (!ends && tail_ends[number] == to) {
 			join_line(to - offset, tails[number], from, offset, true);
 			copy_line(tails[number], from + (last & -CW_LINE), false);
-			seams[number].tail_end = to + bytes;
+			tail_ends[number] = to + bytes;
 		} else {
 			break;
 		}
@@ -100,11 +101,11 @@ KERNEL __attribute__((noinline)) void catch_up(struct cw_chores *chores, int64_t
 	chores->fetch = prefetch(fetch, end, chores->origin[CW_DST], chores->near);
 	chores->fetches_due = fetches & ((1 << CW_PACE) - 1);
 
-	if (chores->seams.seam && chores->bytes == 2 * CW_LINE)
+	if (chores->seams.tail && chores->bytes == 2 * CW_LINE)
 		due = stream_short_rows(chores, due, 2 * CW_LINE);
-	else if (chores->seams.seam && chores->bytes == 4 * CW_LINE)
+	else if (chores->seams.tail && chores->bytes == 4 * CW_LINE)
 		due = stream_short_rows(chores, due, 4 * CW_LINE);
-	else if (chores->seams.seam && chores->bytes >= CW_LINE && chores->bytes <= TURN)
+	else if (chores->seams.tail && chores->bytes >= CW_LINE && chores->bytes <= TURN)
 		due = stream_short_rows(chores, due, chores->bytes);
 	if (due > 0 && chores->row < chores->row_end)
 		due = write_rows(chores, due);

@@ -54,89 +54,78 @@ INLINE void join_line(char *to, const char *first, const char *second, int64_t o
 	}
 }
 
-INLINE void write_tail(const struct cw_seams *seams, int64_t number)
+INLINE void write_tail(const struct cw_seams *seams, int64_t tail)
 {
-	char *end = seams->seam[number].tail_end;
+	char *end = seams->tail_end[tail];
 
 	if (in_line(end))
-		copy_part(end - in_line(end), seams->tail[number], in_line(end));
-	seams->seam[number].tail_end = NULL;
+		copy_part(end - in_line(end), seams->tail[tail], in_line(end));
+	seams->tail_end[tail] = NULL;
 }
 
-INLINE void write_head(const struct cw_seams *seams, int64_t number)
+INLINE void write_half(const struct cw_seams *seams, int64_t border)
 {
-	char *start = seams->seam[number].head_start;
+	char *at = seams->border[border].at;
 
-	if (start)
-		copy_part(start, seams->head[number] + in_line(start), CW_LINE - in_line(start));
-	seams->seam[number].head_start = NULL;
+	if (at && seams->border[border].upper)
+		copy_part(at, seams->half[border] + in_line(at), CW_LINE - in_line(at));
+	else if (at)
+		copy_part(at - in_line(at), seams->half[border], in_line(at));
 }
 
-/* Keep the part of a line that ends at @end, unless the next number has the rest. */
-INLINE void end_row(const struct cw_seams *seams, int64_t number, char *end, const char *line)
+/* @line has one half of the line around @at. Stream it if the other is there, and else keep it. */
+INLINE void meet(const struct cw_seams *seams, int64_t number, char *at, const char *line,
+		 bool upper)
 {
-	struct cw_seam *seam = &seams->seam[number];
+	struct cw_border *border = &seams->border[number];
+	char *half = seams->half[number];
 
-	if (seam[1].head_start == end) {
-		join_line(end - in_line(end), line, seams->head[number + 1], in_line(end), true);
-		seam[1].head_start = NULL;
+	if (border->at == at && border->upper != upper) {
+		join_line(at - in_line(at), upper ? half : line, upper ? line : half, in_line(at), true);
+		border->at = NULL;
 	} else {
-		copy_line(seams->tail[number], line, false);
-		seam->tail_end = end;
+		write_half(seams, number);
+		copy_line(half, line, false);
+		*border = (struct cw_border){ at, upper };
 	}
 }
 
-/* The first line of a row that does not go on from the tail of its number. */
-INLINE void start_row(const struct cw_seams *seams, int64_t number, char *to, const char *from,
-		      int64_t bytes)
+INLINE void stream_row(const struct cw_seams *seams, int64_t tail, int64_t border, bool ends,
+		       char *to, const char *from, int64_t bytes)
 {
 	const int64_t offset = in_line(to);
-	struct cw_seam *seam = &seams->seam[number];
-
-	if (offset + bytes < CW_LINE) {
-		copy_part(to, from, bytes);
-	} else if (seam[-1].tail_end == to) {
-		join_line(to - offset, seams->tail[number - 1], from - offset, offset, true);
-		seam[-1].tail_end = NULL;
-	} else {
-		write_head(seams, number);
-		copy_line(seams->head[number], from - offset, false);
-		seam->head_start = to;
-	}
-}
-
-INLINE void stream_row(const struct cw_seams *seams, int64_t number, char *to, const char *from,
-		       int64_t bytes)
-{
-	const int64_t offset = in_line(to);
-	char *tail = seams->tail[number];
+	const bool continues = offset && seams->tail_end[tail] == to;
 	int64_t done = -offset & (CW_LINE - 1);
+	const char *last = seams->tail[tail];
 
-	if (!offset || seams->seam[number].tail_end != to) {
-		write_tail(seams, number);
-		if (offset)
-			start_row(seams, number, to, from, bytes);
-	} else if (done <= bytes) {
-		seams->seam[number].tail_end = NULL;
-		join_line(to - offset, tail, from - offset, offset, true);
+	if (continues) {
+		join_line(done <= bytes ? to - offset : seams->tail[tail], last, from - offset, offset, done <= bytes);
+		seams->tail_end[tail] = NULL;
 	} else {
-		seams->seam[number].tail_end = NULL;
-		join_line(tail, tail, from - offset, offset, false);
-		end_row(seams, number, to + bytes, tail);
+		write_tail(seams, tail);
+		if (done > bytes) {
+			copy_part(to, from, bytes);
+			return;
+		}
+		if (offset)
+			meet(seams, border, to, from - offset, true);
 	}
 	for (; done + CW_LINE <= bytes; done += CW_LINE)
 		copy_line(to + done, from + done, true);
-	if (done < bytes)
-		end_row(seams, number, to + bytes, from + done);
-	else if (done == bytes)
-		seams->seam[number].tail_end = to + bytes;
+	last = done <= bytes ? from + done : last;
+	if (ends && done != bytes) {
+		meet(seams, border + 1, to + bytes, last, false);
+	} else if (!ends) {
+		copy_line(seams->tail[tail], last, false);
+		seams->tail_end[tail] = to + bytes;
+	}
 }
 
 KERNEL void finish(const struct cw_seams *seams, int64_t count)
 {
 	for (int64_t number = 0; number < count; number++) {
-		write_head(seams, number);
 		write_tail(seams, number);
+		write_half(seams, number);
 	}
 	fence();
 }

@@ -13,6 +13,8 @@
 
 /* Bytes read, and bytes written, before it is the other's turn. */
 #define CW_BURST (4 * CW_LINE)
+/* Bytes from which a run is as quick as a flat copy. */
+#define CW_LONG_RUN 1024
 
 /* Where something lies in both operands, or in the source and the stage. */
 struct cw_place {
@@ -48,7 +50,7 @@ struct cw_seams {
 	struct cw_border {
 		char *at;   /* or NULL */
 		bool upper; /* the half has the bytes from there on, not those before */
-	} *border;
+	} * border;
 };
 
 /* Where a row of a strip lies, from the strip's first. */
@@ -72,7 +74,7 @@ struct cw_chores {
 	char *dst;
 	const char *src;
 	int64_t bytes, done, tail, border;
-	bool ends; /* no later strip continues them */
+	bool ends;	       /* no later strip continues them */
 	struct cw_seams seams; /* with no memory, the stores are plain ones */
 	int64_t writes_due;    /* bytes */
 	/* Times 2^CW_PACE: fours that are due; and fours and bytes for each byte of work. */

@@ -139,10 +139,18 @@ static void find_rows(struct cw_plan *plan)
 	plan->row_axes = k;
 }
 
+static void fill_strip(struct cw_plan *plan, int side, int64_t most)
+{
+	int64_t bytes = volume(plan, plan->strip) * MAX(plan->elem[CW_DST], plan->elem[CW_SRC]);
+
+	grow(plan, plan->strip, plan->tile, side, run_of(plan, plan->strip, side) * STRIP / bytes,
+	     most);
+}
+
 static void size_strips(struct cw_plan *plan)
 {
 	const int64_t wider = MAX(plan->elem[CW_DST], plan->elem[CW_SRC]);
-	int64_t *strip = plan->strip, most = CW_STAGE / wider, bytes;
+	int64_t *strip = plan->strip, most = CW_STAGE / wider;
 
 	if (plan->tiled) {
 		int64_t tiles = CW_PLACES;
@@ -157,16 +165,16 @@ static void size_strips(struct cw_plan *plan)
 	find_rows(plan);
 	most = MIN(most, CW_ROWS * plan->row);
 	grow(plan, strip, plan->tile, CW_SRC, CW_LINE, most);
-	if (!plan->looks_ahead || 2 * streams_of(plan, strip) <= STREAMS)
-		grow(plan, strip, plan->tile, CW_DST, ROW, most);
-	for (int side = CW_SRC; side >= CW_DST; side--) {
-		bytes = volume(plan, strip) * wider;
-		/* With nothing to prefetch, only the calls count. */
-		if (!plan->looks_ahead || (side == CW_SRC ? bytes : 2 * bytes) <= STRIP)
-			grow(plan, strip, plan->tile, side,
-			     run_of(plan, strip, side) * (plan->looks_ahead ? STRIP : CW_STAGE) /
-				     bytes,
-			     most);
+	if (!plan->looks_ahead) {
+		/* Loads that miss wait side by side, but stores one after the other. */
+		grow(plan, strip, plan->tile, CW_DST, CW_STAGE, most);
+		grow(plan, strip, plan->tile, CW_SRC, CW_STAGE, most);
+	} else {
+		if (2 * streams_of(plan, strip) <= STREAMS)
+			grow(plan, strip, plan->tile, CW_DST, ROW, most);
+		fill_strip(plan, CW_SRC, most);
+		if (2 * volume(plan, strip) * wider <= STRIP)
+			fill_strip(plan, CW_DST, most);
 	}
 	find_rows(plan);
 }
@@ -197,7 +205,7 @@ static void choose_way(struct cw_plan *plan, const struct cw_layout *layout, int
 	const bool scatters = volume(plan, plan->strip) > plan->row;
 
 	/* Scattered stores are slow in the last cache too, so they give way sooner. */
-	plan->stream = plan->row_axes <= plan->dense && !plan->action.sink &&
+	plan->stream = plan->looks_ahead && plan->row_axes <= plan->dense && !plan->action.sink &&
 		       layout->count * layout->elem[CW_DST] >=
 			       cw_tuning()->stream_from / (scatters ? 3 : 1);
 	plan->arranges = copies || !source_has_rows(plan);
@@ -309,6 +317,14 @@ static void count_boxes(struct cw_plan *plan)
 	}
 }
 
+/* Long runs that stay in the cache are best left to the processor's own prefetching. */
+static bool has_cached_runs(const struct cw_layout *layout)
+{
+	return cw_starts_with_run(layout) &&
+	       layout->axis->n * layout->elem[CW_SRC] >= CW_LONG_RUN &&
+	       layout->count * layout->elem[CW_DST] < cw_tuning()->stream_from;
+}
+
 void cw_plan_init(struct cw_plan *plan, const struct cw_layout *layout,
 		  const struct cw_action *action, int threads)
 {
@@ -317,7 +333,8 @@ void cw_plan_init(struct cw_plan *plan, const struct cw_layout *layout,
 
 	plan->kernels = tuning->kernels;
 	plan->action = *action;
-	plan->looks_ahead = cw_layout_bytes(layout) >= tuning->lookahead_from;
+	plan->looks_ahead = cw_layout_bytes(layout) >= tuning->lookahead_from &&
+			    (action->sink || !has_cached_runs(layout));
 	plan->near = false;
 	take_axes(plan, layout, !action->conversion && !action->sink);
 	plan->tiled = cw_tile_choose(plan, &recipe);
@@ -333,7 +350,7 @@ void cw_plan_init(struct cw_plan *plan, const struct cw_layout *layout,
 		cw_tile_build(plan, &recipe);
 	if (plan->stream)
 		align_rows(plan);
-	if (plan->looks_ahead || plan->stream || threads > 1)
+	if (plan->looks_ahead || threads > 1)
 		size_panels(plan, threads, cw_layout_bytes(layout) < tuning->stream_from);
 	number_rows(plan);
 	count_boxes(plan);

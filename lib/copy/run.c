@@ -179,9 +179,7 @@ void cw_run(const struct cw_layout *layout, const struct cw_action *action, int 
 	job.seam_bytes = plan->stream ? plan->numbers * SEAM_BYTES : 0;
 	job.thread_bytes = (int64_t)cw_round_up(job.seam_bytes + sizeof(struct cw_kept), CW_LINE);
 	/* Without that memory it is only slower. */
-	job.memory = plan->stream || plan->looks_ahead ?
-			     aligned_alloc(CW_LINE, threads * job.thread_bytes) :
-			     NULL;
+	job.memory = plan->looks_ahead ? aligned_alloc(CW_LINE, threads * job.thread_bytes) : NULL;
 	cw_pool_run(run_panels, &job, plan->panels, threads);
 	free(job.memory);
 }

@@ -31,7 +31,10 @@ static void move_box(const struct cw_worker *worker, char *dst, const char *src,
 	worker->plan->kernels->move(dst, src, axis, ndim, unit, chores);
 }
 
-/* The last tile along an axis ends with the strip, and so overlaps the one before it. */
+/*
+ * The last tile along an axis ends with the strip, and so overlaps the one before it. Without
+ * prefetching, stores that miss cost more than loads, so the tiles go in the destination's order.
+ */
 static void map_tiles(struct cw_strip_map *map, const struct cw_plan *plan)
 {
 	struct cw_place *place = map->place;
@@ -39,7 +42,7 @@ static void map_tiles(struct cw_strip_map *map, const struct cw_plan *plan)
 
 	map->back = place[0] = (struct cw_place){ 0, 0 };
 	for (int i = 0; i < plan->ndim; i++) {
-		const int k = plan->order[CW_SRC][i];
+		const int k = plan->order[plan->looks_ahead ? CW_SRC : CW_DST][i];
 		const int64_t before = count, tile = plan->tile[k], n = map->n[k];
 
 		map->back.dst += MAX(tile - n, 0) * plan->arranged_step[k];
@@ -72,10 +75,18 @@ static void map_rows(struct cw_strip_map *map, const struct cw_plan *plan)
 	for (int k = plan->row_axes; k < plan->ndim; k++) {
 		const int64_t *step = plan->axis[k].step, end = count * map->n[k];
 		const int64_t src = plan->arranges ? plan->arranged_step[k] : step[CW_SRC];
-		const int64_t staged = plan->action.conversion ? count * map->row_count * plan->elem[CW_DST] : src;
+		const int64_t staged =
+			plan->action.conversion ? count * map->row_count * plan->elem[CW_DST] : src;
 
 		for (const struct cw_row *from = row; count < end; from++)
-			row[count++] = (struct cw_row){ from->dst + step[CW_DST], from->src + src, from->index + step[CW_INDEX], (int32_t)(from->staged + staged), (int16_t)(from->tail + plan->number_step[CW_SRC][k]), (int16_t)(from->border + plan->number_step[CW_DST][k]) };
+			row[count++] = (struct cw_row){
+				from->dst + step[CW_DST],
+				from->src + src,
+				from->index + step[CW_INDEX],
+				(int32_t)(from->staged + staged),
+				(int16_t)(from->tail + plan->number_step[CW_SRC][k]),
+				(int16_t)(from->border + plan->number_step[CW_DST][k])
+			};
 	}
 	map->rows = count;
 }
@@ -216,7 +227,8 @@ void cw_finish_writing(struct cw_worker *worker)
 	worker->plan->kernels->catch_up(chores, 0);
 }
 
-static void write_later(struct cw_worker *worker, char *dst, const char *src, const struct cw_box *strip, const struct cw_box *panel)
+static void write_later(struct cw_worker *worker, char *dst, const char *src,
+			const struct cw_box *strip, const struct cw_box *panel)
 {
 	const struct cw_plan *plan = worker->plan;
 	const struct cw_strip_map *map = worker->map;
@@ -235,7 +247,8 @@ static void write_later(struct cw_worker *worker, char *dst, const char *src, co
 
 		chores->tail += (strip->from[k] - panel->from[k]) * plan->number_step[CW_SRC][k];
 		chores->border += (strip->from[k] - panel->from[k]) * plan->number_step[CW_DST][k];
-		chores->ends &= k >= plan->run_axes || strip->from[k] + strip->n[k] == plan->axis[k].n;
+		chores->ends &=
+			k >= plan->run_axes || strip->from[k] + strip->n[k] == plan->axis[k].n;
 	}
 	chores->writes_due = 0;
 	worker->turn = !worker->turn;

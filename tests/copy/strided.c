@@ -33,7 +33,7 @@ static void check_copy(const struct shape *shape, const struct array *dst, const
 
 static size_t random_size(void)
 {
-	static const size_t odd[] = { 3, 5, 6, 7, 12, 24, 33, 64, 100, 511, 512, 5000 };
+	static const size_t odd[] = { 3, 5, 6, 7, 12, 24, 33, 64, 100, 511, 1024, 5000 };
 
 	return random_below(5) ? (size_t)1 << random_below(5) : odd[random_below(CW_COUNT(odd))];
 }

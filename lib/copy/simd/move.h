@@ -10,8 +10,16 @@ INLINE void move_unit(char *to, const char *from, int64_t unit, int width, bool 
 		      struct pace *pace)
 {
 	if (!width) {
-		int64_t done = 0;
+		/* The first vector and the last overlap the others, so that those can be aligned.
+		 */
+		int64_t done = VECTOR - (int64_t)((uintptr_t)to % VECTOR);
 
+		if (!pace->chores && unit >= CW_LONG_RUN) {
+			memcpy(to, from, unit);
+			return;
+		}
+		store(to, load(from));
+		keep_pace(pace, done);
 		for (; done + CW_BURST < unit; done += CW_BURST) {
 			keep_pace(pace, CW_BURST);
 			UNROLL

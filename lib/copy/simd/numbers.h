@@ -142,6 +142,17 @@ INLINE void convert_vector(char *to, enum cow_dtype to_type, const char *from,
 		store_floats(to, to_type, narrow(wide));
 }
 
+/* For two vectors of elements. The processor's own prefetching stops short of the first cache. */
+INLINE void prefetch_pair(const char *dst, int64_t size, const char *src, int64_t from_size)
+{
+	UNROLL
+	for (int i = 0; i < 2 * FLOATS * from_size; i += CW_LINE)
+		__builtin_prefetch(src + 4 * CW_BURST + i);
+	UNROLL
+	for (int i = 0; i < 2 * FLOATS * size; i += CW_LINE)
+		__builtin_prefetch(dst + 4 * CW_BURST + i);
+}
+
 INLINE void convert_as(char *dst, enum cow_dtype to, const char *src, enum cow_dtype from,
 		       int64_t count, double scale, struct cw_chores *chores)
 {
@@ -157,6 +168,9 @@ INLINE void convert_as(char *dst, enum cow_dtype to, const char *src, enum cow_d
 		const int64_t end = MIN(start + turn, last);
 
 		for (; !scales && done + FLOATS < end; done += 2 * FLOATS) {
+			if (!chores)
+				prefetch_pair(dst + done * size, size, src + done * from_size,
+					      from_size);
 			convert_vector(dst + done * size, to, src + done * from_size, from, 1,
 				       false);
 			convert_vector(dst + (done + FLOATS) * size, to,

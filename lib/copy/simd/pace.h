@@ -35,7 +35,8 @@ KERNEL __attribute__((noinline)) int64_t write_rows(struct cw_chores *chores, in
 		char *to = chores->dst + row->dst + done;
 		const char *from = chores->src + row->staged + done;
 		int64_t bytes = chores->bytes - done;
-		const int64_t tail = chores->tail + row->tail, border = chores->border + row->border;
+		const int64_t tail = chores->tail + row->tail,
+			      border = chores->border + row->border;
 
 		if (bytes > TURN + CW_BURST) {
 			bytes = TURN - in_line(to);

@@ -81,7 +81,8 @@ INLINE void meet(const struct cw_seams *seams, int64_t number, char *at, const c
 	char *half = seams->half[number];
 
 	if (border->at == at && border->upper != upper) {
-		join_line(at - in_line(at), upper ? half : line, upper ? line : half, in_line(at), true);
+		join_line(at - in_line(at), upper ? half : line, upper ? line : half, in_line(at),
+			  true);
 		border->at = NULL;
 	} else {
 		write_half(seams, number);
@@ -99,7 +100,8 @@ INLINE void stream_row(const struct cw_seams *seams, int64_t tail, int64_t borde
 	const char *last = seams->tail[tail];
 
 	if (continues) {
-		join_line(done <= bytes ? to - offset : seams->tail[tail], last, from - offset, offset, done <= bytes);
+		join_line(done <= bytes ? to - offset : seams->tail[tail], last, from - offset,
+			  offset, done <= bytes);
 		seams->tail_end[tail] = NULL;
 	} else {
 		write_tail(seams, tail);

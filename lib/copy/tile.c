@@ -95,7 +95,8 @@ static double cost_of_tiles(const struct cw_plan *plan, const struct cw_recipe *
 
 static double cost_of_moves(const struct cw_plan *plan, int64_t unit, int first)
 {
-	double cost = unit <= 8 && !(unit & (unit - 1)) ? 1.3 : 2.5;
+	/* Near the core, aligned moves of 16 bytes beat vectors that straddle lines. */
+	double cost = unit <= (plan->looks_ahead ? 8 : 16) && !(unit & (unit - 1)) ? 1.3 : 2.5;
 
 	if (unit > plan->kernels->vector)
 		cost = 2 + 1.5 * (double)cw_pieces(unit, plan->kernels->vector);

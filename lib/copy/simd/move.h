@@ -116,11 +116,13 @@ KERNEL void move(char *dst, const char *src, const struct cw_axis *axis, int ndi
 		move_as(dst, src, axis, ndim, unit, 2, true, pace);
 	else if (unit == 1)
 		move_as(dst, src, axis, ndim, unit, 1, true, pace);
+	else if (unit == 16)
+		move_as(dst, src, axis, ndim, unit, 16, true, pace);
 	else if (unit == 3)
 		move_as(dst, src, axis, ndim, unit, 2, false, pace);
 	else if (unit < 8)
 		move_as(dst, src, axis, ndim, unit, 4, false, pace);
-	else if (unit <= 16)
+	else if (unit < 16)
 		move_as(dst, src, axis, ndim, unit, 8, false, pace);
 	else if (unit <= 32)
 		move_as(dst, src, axis, ndim, unit, 16, false, pace);

@@ -66,11 +66,18 @@ INLINE void store_across(char *const dst[TILES], vec bands[][16], const struct f
 		rows[lane] = bands[lane][i];
 	transpose(rows, lanes, count * cell);
 	UNROLL
-	for (int lane = 0; lane < lanes; lane++)
-		if (lane * count + i < form->stores)
-			store_row(dst, form->to[lane * count + i],
-				  form->collects ? look_up(rows[lane], form->collect) : rows[lane],
-				  form->store_bytes);
+	for (int lane = 0; lane < lanes; lane++) {
+		const int row = lane * count + i;
+
+		if (row >= form->stores)
+			continue;
+		/* A store that straddles two lines is slow to miss, so fetch for the next tile. */
+		if (WINDOW == CW_LINE)
+			__builtin_prefetch(*dst + form->to[row] + 2 * CW_LINE - 1);
+		store_row(dst, form->to[row],
+			  form->collects ? look_up(rows[lane], form->collect) : rows[lane],
+			  form->store_bytes);
+	}
 }
 
 /*

@@ -250,7 +250,7 @@ def main() -> None:
     parser.add_argument("suites", nargs="+", choices=[*SUITES, "compare"])
     parser.add_argument("--threads", type=int, nargs="+", default=[1])
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seed", type=int, default=2017)
+    parser.add_argument("--seed", type=int, default=2018)
     parser.add_argument("--only", default="", help="the cases whose title has this text")
     parser.add_argument("--every", type=int, default=1, help="take one case in this many")
     parser.add_argument(

@@ -25,8 +25,9 @@ Test(alloc, every_size_is_aligned_and_wastes_little)
 		cow_buf *buf = t_buffer(region, size, 0, size);
 
 		EQUAL(cow_size(buf), size);
-		EQUAL((uintptr_t)cow_data(buf) % (size > 16 * KIB ? 4096 : 64), 0);
-		CHECK(t_stat(region, COW_STAT_USED) <= size + size / 4 + 64);
+		EQUAL((uintptr_t)cow_data(buf) % (size > 16 * KIB ? PAGE : 64), 0);
+		CHECK(t_stat(region, COW_STAT_USED) <=
+		      size + (size > 16 * KIB ? PAGE - 1 : size / 4 + 64));
 		cow_release(buf);
 	}
 	t_region_done(region);
@@ -239,6 +240,7 @@ Test(alloc, mixed_sizes_churn_without_growing)
 		size_t slot = t_random(&state) % CW_COUNT(bufs), size = 64 << t_random(&state) % 14;
 
 		size += t_random(&state) % size;
+		size = size > 16 * KIB ? cw_round_up(size, PAGE) : size;
 		if (bufs[slot])
 			EQUAL(*(const size_t *)cow_data(bufs[slot]), slot);
 		live += size - cow_size(bufs[slot]);

@@ -13,9 +13,9 @@
 #include "os/util.h"
 #include "support/support.h"
 
-#define SIZE (16 * MIB)
-#define PAGES (SIZE / CW_PAGE)
-#define WORDS (CW_PAGE / sizeof(uint64_t))
+#define PAGES 4096
+#define SIZE (PAGES * PAGE)
+#define WORDS (PAGE / sizeof(uint64_t))
 
 TestSuite(private, .timeout = 60);
 
@@ -185,11 +185,11 @@ Test(private, a_part_or_a_buffer_in_a_full_region_is_copied_ahead_to_private_pag
 	cow_buf *buf = t_buffer(region, SIZE, 0, 1), *clone = t_clone(buf);
 	char *data = t_map(clone);
 
-	FAILS(cow_copy_ahead(clone, 1, SIZE), ERANGE, "the buffer has 16777216");
-	OK(cow_copy_ahead(clone, MIB + 1, 4 * MIB));
+	FAILS(cow_copy_ahead(clone, 1, SIZE), ERANGE, "the buffer has ");
+	OK(cow_copy_ahead(clone, MIB + 1, SIZE / 4));
 	CHECK(t_holds(clone, 1));
-	CHECK(faults_of_clearing(data + MIB, 4 * MIB) < 256);
-	CHECK(faults_of_clearing(data + 8 * MIB, 4 * MIB) >= 1024);
+	CHECK(faults_of_clearing(data + MIB, SIZE / 4) < 256);
+	CHECK(faults_of_clearing(data + SIZE / 2, SIZE / 4) >= 1024);
 	OK(cow_copy_ahead(clone, 0, SIZE));
 	CHECK(faults_of_clearing(data, SIZE) < 1024 && cow_is_lazy(clone) && t_holds(buf, 1));
 	cow_release(buf);

@@ -218,14 +218,14 @@ Test(region, an_inspector_is_no_member_and_works_while_the_lock_is_held)
 	cow_region *region = open_region("train", 0), *looker = open_region("train", COW_INSPECT);
 	cow_buf *buf;
 
-	t_publish(region, "x", 100 * KIB, 1);
+	t_publish(region, "x", 128 * KIB, 1);
 	FAILS(cow_alloc(looker, 1, 0, &buf), EROFS, "inspection");
 	FAILS(cow_lookup(looker, "x", &buf), EROFS, "inspection");
 	OK(cow_region_check(looker));
 	OK(cw_lock(&region->core, CW_PATIENTLY));
 	EQUAL(t_stat(looker, COW_STAT_MEMBERS), 1);
 	EQUAL(t_stat(looker, COW_STAT_NAMES), 1);
-	EQUAL(t_stat(looker, COW_STAT_USED), 100 * KIB);
+	EQUAL(t_stat(looker, COW_STAT_USED), 128 * KIB);
 	cw_unlock(&region->core);
 	cow_region_close(looker);
 	cow_region_close(region);

@@ -9,7 +9,8 @@
 #include "os/pagemap.h"
 #include "support/support.h"
 
-#define SIZE (8 * MIB)
+#define SIZE (2048 * PAGE)
+#define WORDS (PAGE / sizeof(uint64_t))
 
 TestSuite(snapshot, .timeout = 60);
 
@@ -87,7 +88,7 @@ static uint64_t sum_of_pages(const uint64_t *data)
 	uint64_t sum = 0;
 
 	for (size_t page = 0; page < SIZE / PAGE; page++)
-		sum += data[page * 512];
+		sum += data[page * WORDS];
 	return sum;
 }
 
@@ -110,7 +111,7 @@ static uint64_t generations(int count, int kept, bool compact, bool keep_first)
 		if (generation >= count)
 			continue;
 		for (int i = 0; i < 20; i++)
-			data[t_random(&state) % (SIZE / PAGE) * 512] += generation + 1;
+			data[t_random(&state) % (SIZE / PAGE) * WORDS] += generation + 1;
 		*slot = t_clone(buf);
 		sums[generation % kept] = sum_of_pages(data);
 		if (compact)

@@ -14,6 +14,8 @@
 
 /* A twin that lacks this many pages before a write gets them from the block. */
 #define GAP_MAX (((size_t)256 << 10) / CW_PAGE)
+/* A block's key leaves out its start, which may have a header with addresses. */
+#define HEAD_SIZE CW_PAGE_MIN
 /* Twins that are looked up for one write. */
 #define TRIES_MAX 4
 
@@ -149,7 +151,7 @@ static uint64_t key_of(const char *bytes, size_t page)
 {
 	uint64_t key = page, word;
 
-	for (size_t at = 0; at < CW_PAGE; at += sizeof(word)) {
+	for (size_t at = page ? 0 : HEAD_SIZE % CW_PAGE; at < CW_PAGE; at += sizeof(word)) {
 		memcpy(&word, bytes + at, sizeof(word));
 		key = (key ^ word) * UINT64_C(0x9e3779b97f4a7c15);
 		key ^= key >> 32;
@@ -185,7 +187,8 @@ static int open_twin(const struct cw_match *match, size_t key_page, struct cw_tw
 int cw_match(struct cw_match *match)
 {
 	struct cw_merged *merged = &match->buf->mapping->merged;
-	size_t key_page = match->from > GAP_MAX ? match->from : MIN(1, match->to - 1);
+	size_t key_page =
+		match->from > GAP_MAX ? match->from : MIN(HEAD_SIZE / CW_PAGE, match->to - 1);
 	int err = 0;
 
 	/* Oldest first, to get back to a twin that others have. Only the newest is added to. */

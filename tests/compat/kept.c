@@ -35,6 +35,10 @@ static void unpack(void)
 			  folder.text, NULL));
 	}
 	t_join(child);
+	if (PAGE == SAMPLE_PAGE)
+		return;
+	FAILS(cow_region_open(t_scratch(SAMPLE).text, 0, 0, &region), ENOTSUP, "size is 4 KiB");
+	cr_skip_test("the sample is of another page size, and is refused");
 }
 
 static void open_copy(void)

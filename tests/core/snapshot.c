@@ -6,7 +6,6 @@
 
 #include "mapping/mapping.h"
 #include "os/limits.h"
-#include "os/pagemap.h"
 #include "support/support.h"
 
 #define SIZE (2048 * PAGE)
@@ -187,10 +186,8 @@ Test(snapshot, base_pages_hidden_from_everyone_go_back)
 	cow_region *region = t_region(0);
 	cow_buf *buf = t_buffer(region, SIZE, 0, 1), *clone;
 	char *data = t_map(buf);
-	uint64_t page = 0;
 
-	if (!cw_os_private_pages(data, 1, &page))
-		cr_skip_test("this kernel has no PAGEMAP_SCAN");
+	NEED_SCAN();
 	clone = t_clone(buf);
 	t_fill(data, SIZE, 2);
 	OK(cow_tidy(buf));

@@ -151,11 +151,11 @@ Test(resident, page_stays_locked_while_any_pin_covers_it)
 	limit_locking(2 * MIB);
 	OK(cow_pin_resident(buf, &whole));
 	CHECK(!cow_is_lazy(buf));
-	OK(cow_slice(buf, 9 * KIB, 4 * KIB, &part));
+	OK(cow_slice(buf, 2 * PAGE + KIB, PAGE, &part));
 	OK(cow_pin_resident(part, &inner));
 	EQUAL(locked(), MIB);
 	cow_pin_release(whole);
-	EQUAL(locked(), 8 * KIB);
+	EQUAL(locked(), 2 * PAGE);
 	cow_release(part);
 	cow_release(buf);
 	cow_pin_release(inner);
@@ -173,7 +173,7 @@ Test(resident, refusal_names_the_limit_and_changes_nothing)
 	OK(cow_pin_resident(small, &pin));
 	FAILS(cow_pin_resident(large, &refused), ENOMEM, "RLIMIT_MEMLOCK");
 	CHECK(t_error_says("65536 bytes"));
-	EQUAL(locked(), 32 * KIB);
+	EQUAL(locked(), (32 * KIB + PAGE - 1) / PAGE * PAGE);
 	cow_pin_release(pin);
 	cow_release(small);
 	cow_release(large);

@@ -223,7 +223,7 @@ Test(calls, with_other_threads_the_pages_between_odd_steps_wait_for_cow_merge_al
 
 	OK(pthread_create(&thread, NULL, nothing, NULL) || pthread_join(thread, NULL));
 	data = load_in_odd_steps(SIZE);
-	CHECK(m_merged(data) > SIZE / 100 * 97 && m_merged(data) < SIZE - 30 * PAGE);
+	CHECK(m_merged(data) > SIZE - 60 * PAGE && m_merged(data) < SIZE - 30 * PAGE);
 	OK(cow_merge_all(&bytes));
 	CHECK(bytes == SIZE && m_mappings(data, SIZE) == 1 && t_filled(data, SIZE, 1));
 	free(data);

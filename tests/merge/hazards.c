@@ -139,6 +139,7 @@ Test(hazards, loader_on_a_slow_disk_is_followed_and_not_given_up_on)
 Test(hazards, file_that_changes_gives_each_reader_what_it_has_at_the_time)
 {
 	int fd = m_file(SIZE, 1);
+	size_t before = m_memory();
 	char *old = m_read(fd, SIZE), *little, *much[2], byte = (char)~old[5 * MIB];
 
 	EQUAL(pwrite(fd, &byte, 1, 5 * MIB), 1);
@@ -152,7 +153,8 @@ Test(hazards, file_that_changes_gives_each_reader_what_it_has_at_the_time)
 	CHECK(t_filled(old, SIZE, 1) && t_filled(little, SIZE, 1) && !memcmp(*much, much[1], SIZE));
 	CHECK(t_filled(*much, 2 * MIB, 1) && t_filled(*much + 2 * MIB, 4 * MIB, 2) &&
 	      !memcmp(*much + 6 * MIB, old + 6 * MIB, 2 * MIB));
-	CHECK(m_merged(much[1]) == SIZE && m_memory() < 3 * SIZE);
+	EQUAL(m_merged(much[1]), SIZE);
+	CHECK(m_memory() < before + 5 * SIZE / 2);
 }
 
 static struct neighbour {
@@ -422,9 +424,9 @@ Test(hazards, discarded_pages_are_zero_and_wiped_ones_are_in_a_child)
 		CHECK(t_filled(data, 5 * MIB, 1) && !memcmp(data + 5 * MIB, zeros, MIB));
 	t_join(child);
 	CHECK(t_filled(data, 6 * MIB, 1) && !memcmp(data + 7 * MIB, zeros, MIB));
-	for (size_t page = 0; page < 1024; page += 2)
+	for (size_t page = 0; page < SIZE / 2 / PAGE; page += 2)
 		OK(madvise(data + page * PAGE, PAGE, MADV_DONTNEED));
-	CHECK(!memcmp(data + 1022 * PAGE, zeros, PAGE) && m_mappings(data, SIZE) < 600);
+	CHECK(!memcmp(data + SIZE / 2 - 2 * PAGE, zeros, PAGE) && m_mappings(data, SIZE) < 600);
 	free(data);
 }
 

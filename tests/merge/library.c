@@ -89,13 +89,13 @@ Test(merge, no_holder_writes_in_place_while_the_twin_can_be_found)
 
 	t_fill(t_mutable(clone), MIB, 2);
 	for (int round = 0; round < 3; round++) {
-		t_fill(t_map(buf) + 16 * PAGE, PAGE, 3 + round);
+		t_fill(t_map(buf) + 8 * PAGE, PAGE, 3 + round);
 		cow_release(t_clone(buf));
 		OK(cow_compact(buf));
 	}
 	later = merged(region, MIB, 1);
 	CHECK(t_holds(later, 1) && cow_merged(later) == MIB && t_holds(clone, 2));
-	CHECK(t_filled(t_map(buf) + 16 * PAGE, PAGE, 5));
+	CHECK(t_filled(t_map(buf) + 8 * PAGE, PAGE, 5));
 	cow_release(later);
 	cow_release(clone);
 	cow_release(buf);

@@ -67,6 +67,7 @@ Test(policy, block_whose_parts_are_changed_as_they_arrive_is_given_up_at_the_sec
 	int fd = m_file(SIZE, 1);
 	char *data = malloc(SIZE);
 
+	NEED_SCAN();
 	for (size_t done = 0; done < SIZE; done += MIB) {
 		EQUAL(read(fd, data + done, MIB), MIB);
 		t_fill(data + done, MIB, 2);
@@ -79,11 +80,8 @@ Test(policy, block_whose_parts_are_changed_as_they_arrive_is_given_up_at_the_sec
 Test(policy, twin_that_is_written_over_goes_at_a_later_large_call)
 {
 	char *data = m_read(m_file(SIZE, 1), SIZE);
-	struct cow_platform platform;
 
-	OK(cow_platform_probe(&platform));
-	if (strcmp(platform.dirty_pages, "scan") != 0)
-		cr_skip_test("this kernel has no PAGEMAP_SCAN");
+	NEED_SCAN();
 	t_fill(data + MIB, SIZE - MIB, 2);
 	for (; t_stat(m_region, COW_STAT_BUFFERS); usleep(10000))
 		free(malloc(MIB));

@@ -49,7 +49,7 @@ Test(cede, discarding_gives_a_sole_holders_memory_back)
 Test(cede, wrapped_memory_is_found_by_address_once_ceded)
 {
 	cow_region *region = t_region(64 * MIB);
-	char *data = aligned_alloc(4096, MIB);
+	char *data = aligned_alloc(PAGE, MIB);
 	cow_buf *buf, *slice;
 
 	t_fill(data, MIB, 1);

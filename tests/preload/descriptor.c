@@ -96,6 +96,8 @@ Test(descriptor, region_survives_closefrom)
 
 Test(descriptor, region_survives_close_range)
 {
+	if (close_range(~0U, ~0U, 0))
+		cr_skip_test("this kernel has no close_range");
 	survives(close_as_range);
 }
 

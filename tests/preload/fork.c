@@ -111,6 +111,7 @@ Test(forking, hidden_pages_go_back_at_the_next_large_call_after_the_child)
 	char *data = p_block(64 * MIB, 1);
 	pid_t child;
 
+	NEED_SCAN();
 	IN_CHILD (child)
 		pause();
 	t_fill(data, 64 * MIB, 2);

@@ -44,7 +44,7 @@ Test(policy, barely_touched_block_costs_what_is_touched)
 
 		for (size_t at = 0; at < 256 * MIB; at += 4 * MIB)
 			data[at] = 1;
-		CHECK(resident() < before + 2 * MIB);
+		CHECK(resident() < before + 512 * PAGE);
 		free(data);
 	}
 }

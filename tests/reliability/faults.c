@@ -178,7 +178,7 @@ Test(faults, a_call_that_fails_changes_nothing_and_works_when_tried_again, .time
 				 * The dirty mapping may keep its two changed pages, for next time.
 				 */
 				CHECK(t_stat(w.region, COW_STAT_USED) <=
-				      used + (on_dirty(operation) ? 10 * KIB : 0));
+				      used + (on_dirty(operation) ? 2 * PAGE + 2 * KIB : 0));
 				CHECK(err == -ENOMEM || err == -ENOSPC || err == -EMFILE);
 				EQUAL(t_stat(w.region, COW_STAT_NAMES), 2);
 				EQUAL(t_stat(w.region, COW_STAT_TICKETS), 1);

@@ -216,6 +216,14 @@ void t_drop_capabilities(void)
 	OK(syscall(SYS_capset, &header, none));
 }
 
+bool t_has_scan(void)
+{
+	struct cow_platform platform;
+
+	OK(cow_platform_probe(&platform));
+	return !strcmp(platform.dirty_pages, "scan");
+}
+
 void *t_shared(size_t size)
 {
 	void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);

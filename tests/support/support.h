@@ -67,6 +67,12 @@ void t_kill(pid_t pid);
 /* Make this thread of root's as powerless as another user's. */
 void t_drop_capabilities(void);
 
+/* Whether the kernel tells exactly which pages are private, as it does from Linux 6.7 on. */
+bool t_has_scan(void);
+#define NEED_SCAN()        \
+	if (!t_has_scan()) \
+	cr_skip_test("this kernel has no PAGEMAP_SCAN")
+
 /* Zeroed memory that children share. */
 void *t_shared(size_t size);
 /* Counters in such memory, to keep processes in step. Waiting fails after 30 s. */

@@ -41,7 +41,7 @@ static const struct cow_object *of_size(const cow_survey *survey, size_t size)
 	return object;
 }
 
-/* "dense", "slice" of it, and "layered" with pages 3 and 700 of another changed. */
+/* "dense", "slice" of it, and "layered" with pages 3 and 50 of another changed. */
 static cow_buf *publish_three(cow_region *region)
 {
 	cow_buf *dense = t_buffer(region, MIB, 0, 1), *mapped = t_buffer(region, 4 * MIB, 0, 2);
@@ -53,7 +53,7 @@ static cow_buf *publish_three(cow_region *region)
 	OK(cow_publish(slice, "slice"));
 	OK(cow_publish(mapped, "layered"));
 	data[3 * CW_PAGE] ^= 1;
-	data[700 * CW_PAGE + 9] ^= 1;
+	data[50 * CW_PAGE + 9] ^= 1;
 	OK(cow_publish(mapped, "layered"));
 	cow_release(slice);
 	cow_release(dense);
@@ -158,7 +158,7 @@ Test(survey, leaves_out_released_buffers_and_marks_locked_ones)
 	EQUAL(cow_survey_totals(survey)->objects, 2);
 	CHECK(of_size(survey, 32 * KIB)->locked && !of_size(survey, 36 * KIB)->locked);
 	OK(cow_survey_extents(survey, add_extent, sums));
-	EQUAL(sums[COW_EXTENT_EXCLUSIVE], 68 * KIB);
+	EQUAL(sums[COW_EXTENT_EXCLUSIVE], roundup(32 * KIB, PAGE) + roundup(36 * KIB, PAGE));
 	CHECK(sums[COW_EXTENT_SPARE] >= 100);
 	cow_survey_free(survey);
 	cw_drop(&region->core, pin);

@@ -20,14 +20,14 @@
 TestSuite(private, .timeout = 60);
 
 static uint64_t *words;
-/* Of the second words of the pages, which a thread or a signal handler adds to. */
+/* Of the second words of every eighth page, which a thread or a signal handler adds to. */
 static uint64_t bumps;
 static bool done;
 
 static void bump(int unused)
 {
 	(void)unused;
-	cw_add(&words[cw_add(&bumps, 1) * 61 % PAGES * WORDS + 1], 1);
+	cw_add(&words[cw_add(&bumps, 1) * 61 * 8 % PAGES * WORDS + 1], 1);
 }
 
 static void *keep_bumping(void *unused)

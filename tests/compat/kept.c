@@ -35,7 +35,7 @@ static void unpack(void)
 			  folder.text, NULL));
 	}
 	t_join(child);
-	if (PAGE == SAMPLE_PAGE)
+	if (PAGE == 4 * KIB)
 		return;
 	FAILS(cow_region_open(t_scratch(SAMPLE).text, 0, 0, &region), ENOTSUP, "size is 4 KiB");
 	cr_skip_test("the sample is of another page size, and is refused");

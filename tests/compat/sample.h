@@ -6,7 +6,7 @@
 #include "support/support.h"
 
 #define SAMPLE_LIMIT (16 * MIB)
-#define SAMPLE_PAGE (4 * KIB)
+#define SAMPLE_PAGE PAGE /* 4 KiB in the kept files */
 /* Of "base", and of "layered", which is a later snapshot of it with two pages rewritten. */
 #define SAMPLE_LARGE (16 * SAMPLE_PAGE)
 

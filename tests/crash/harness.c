@@ -141,7 +141,9 @@ Test(crash, survivors_go_on_after_a_kill_at_every_point, .timeout = 300)
 		}
 	}
 	for (size_t point = 0; point < point_count(); point++)
-		cr_expect(killed_at[point_index(__start_cw_points[point])],
+		cr_expect(killed_at[point_index(__start_cw_points[point])] ||
+				  (!t_has_scan() &&
+				   !strcmp(__start_cw_points[point], "reclaim.punching_held")),
 			  "no scenario reaches the point %s", __start_cw_points[point]);
 	cr_log_info("%u kills", kills);
 }

@@ -76,7 +76,7 @@ static void of_objects(fuzz_sink *sink, uint8_t options)
 	SEED(options, -EUCLEAN, EDIT(SET_8, value_of("plain")->kind, CW_VERSION));
 	SEED(options, -EUCLEAN, EDIT(SET_32, binding_of("plain")->context, 0));
 	SEED(options, -EUCLEAN, EDIT(ADD_32, version->runs[1].chunk_page, 1));
-	SEED(options, -EUCLEAN, EDIT(SET_64, *(uint64_t *)bytes_of("slice"), 1 << 16));
+	SEED(options, -EUCLEAN, EDIT(SET_64, *(uint64_t *)bytes_of("slice"), 16 * CW_PAGE));
 	SEED(options, -EUCLEAN, EDIT(SET_32, ring->slots[2].hold, 1));
 	SEED(options, -EUCLEAN, EDIT(ADD_32, set->stretches[0].nodes, 1));
 }

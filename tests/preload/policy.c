@@ -119,6 +119,7 @@ Test(policy, filled_block_is_reused_without_page_faults)
 	char *data;
 
 	free(p_block(16 * MIB, 1));
+	free(p_block(16 * MIB, 1));
 	data = p_block(16 * MIB, 0);
 	before = faults();
 	t_fill(data, 16 * MIB, 2);

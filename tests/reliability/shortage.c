@@ -119,6 +119,8 @@ static void obey_a_cgroup(void)
 Test(shortage, the_default_budget_stays_below_the_cgroup_s_limit)
 {
 	need_mounts();
+	if (access("/proc/self/cgroup", F_OK))
+		cr_skip_test("this kernel has no cgroups");
 	in_child(obey_a_cgroup);
 }
 

@@ -97,13 +97,18 @@ static void keep(cow_buf *buf)
 	*slot = verified(buf);
 }
 
-/* The time that this thread has neither run nor waited for a processor, since some instant. */
+/*
+ * The time that this thread has neither run nor waited for a processor, since some instant. Where
+ * the kernel does not tell, only the bytes are judged, and no timeout.
+ */
 static int64_t slept_ns(void)
 {
 	int fd = open("/proc/thread-self/schedstat", O_RDONLY);
 	char text[64] = "", *rest;
 	int64_t ran;
 
+	if (fd < 0 && errno == ENOENT)
+		return 0;
 	CHECK(read(fd, text, sizeof(text) - 1) > 0);
 	close(fd);
 	ran = strtoll(text, &rest, 10);

@@ -15,7 +15,7 @@
 
 #define PAGES 4096
 #define SIZE (PAGES * PAGE)
-#define WORDS (PAGE / sizeof(uint64_t))
+#define WORDS (CW_PAGE / sizeof(uint64_t))
 
 TestSuite(private, .timeout = 60);
 

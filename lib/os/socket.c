@@ -72,10 +72,27 @@ int cw_os_socket_bind_any(struct cw_socket socket)
 	return 0;
 }
 
-/* Empty, so that even a descriptor that has just become the program's own gets no byte. */
+/* Under gVisor it does not. With no descriptors to try it on, the next call asks again. */
+static bool empty_datagram_wakes(void)
+{
+	static int known;
+	int ends[2], verdict = cw_load(&known);
+
+	if (verdict || socketpair(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0, ends))
+		return verdict > 0;
+	syscall(SYS_sendto, ends[0], NULL, 0, MSG_DONTWAIT, NULL, 0);
+	verdict = cw_os_socket_readable((struct cw_socket){ .fd = ends[1] }) ? 1 : -1;
+	syscall(SYS_close, ends[0]);
+	syscall(SYS_close, ends[1]);
+	cw_store(&known, verdict);
+	return verdict > 0;
+}
+
+/* Empty if possible, so that even a descriptor that has just become the program's gets no byte. */
 static bool send_nothing(int fd, const struct sockaddr_un *name, socklen_t size)
 {
-	return !syscall(SYS_sendto, fd, NULL, 0, MSG_DONTWAIT | MSG_NOSIGNAL, name, size);
+	return syscall(SYS_sendto, fd, "", (size_t)!empty_datagram_wakes(),
+		       MSG_DONTWAIT | MSG_NOSIGNAL, name, size) >= 0;
 }
 
 /* Gives the descriptor, or 0. */
@@ -123,8 +140,11 @@ bool cw_os_socket_readable(struct cw_socket socket)
 
 void cw_os_socket_drain(struct cw_socket socket)
 {
+	struct iovec byte = { &(char){ 0 }, 1 };
 	struct mmsghdr nothing[DRAIN_MAX] = { 0 };
 
+	for (int i = 0; i < DRAIN_MAX && !empty_datagram_wakes(); i++)
+		nothing[i].msg_hdr = (struct msghdr){ .msg_iov = &byte, .msg_iovlen = 1 };
 	syscall(SYS_recvmmsg, socket.fd, nothing, DRAIN_MAX, MSG_DONTWAIT, NULL);
 }
 

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /* File systems that lack what safety assumes: real ones, and system calls that fail or lie. */
+#include <poll.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/mount.h>
@@ -199,6 +200,26 @@ CASE(probes, a_pagemap_that_shows_no_written_page_is_not_believed)
 	CHECK(t_holds(t_clone(buf), 2) && t_holds(t_lookup(region, "x"), 1));
 	OK(cow_platform_probe(&platform));
 	CHECK(!strcmp(platform.dirty_pages, "compare"));
+}
+
+CASE(probes, a_watch_fires_where_empty_datagrams_are_lost)
+{
+	struct pollfd ready = { .events = POLLIN };
+	cow_region *region = s_open("plain", 0);
+	cow_queue *queue;
+	cow_watch *watch;
+	cow_buf *item;
+
+	s_fake(SYS_sendto, 2, 0, 0);
+	OK(cow_queue_open(region, "queue", 4, COW_PRODUCER | COW_CONSUMER, &queue));
+	OK(cow_queue_watch(queue, COW_CONSUMER, &watch));
+	ready.fd = cow_watch_fd(watch);
+	OK(cow_watch_arm(watch));
+	OK(cow_queue_push(queue, t_buffer(region, 10, 0, 1), 0, 0));
+	EQUAL(poll(&ready, 1, 10000), 1);
+	OK(cow_queue_pop(queue, 0, &item, NULL));
+	OK(cow_watch_arm(watch));
+	EQUAL(poll(&ready, 1, 0), 0);
 }
 
 static void mount_fuse(const char *options)

@@ -57,6 +57,23 @@ static const char *unless_disabled(const char *feature, const char *advice)
 					       advice;
 }
 
+/* A page that a device may write cannot be replaced, so in doubt none is. */
+static void check_merging(json_t *checks)
+{
+	FILE *status = fopen("/proc/self/status", "re");
+	bool told = false;
+	char line[256];
+
+	while (status && !told && fgets(line, sizeof(line), status))
+		told = !strncmp(line, "VmPin:", strlen("VmPin:"));
+	if (status)
+		fclose(status);
+	add_check(checks, "merging", told ? FINE : SLOW,
+		  formatted("the kernel %s whether devices have pinned memory",
+			    told ? "tells" : "does not tell"),
+		  "cowshm run --merge leaves memory unmerged, as under gVisor: use cowshm.load()");
+}
+
 static void check_deaths(json_t *checks, const char *keeper)
 {
 	if (!strcmp(keeper, "none"))
@@ -107,6 +124,7 @@ static void check_platform(json_t *checks)
 			    unless_disabled("pagemap", "/proc/self/pagemap is missing, closed or "
 						       "untrue, as under gVisor"));
 	check_deaths(checks, platform.lock_keeper);
+	check_merging(checks);
 	add_check(checks, "mappings", platform.mappings >= MAPPINGS_USUAL ? FINE : SLOW,
 		  formatted("vm.max_map_count is %" PRIu64, platform.mappings),
 		  "mapped buffers past a quarter of it are copied: sysctl vm.max_map_count=65530");

@@ -137,7 +137,8 @@ def test_small_arrays_of_every_kind_arrive_whole_and_never_fill_a_pipe():
                 for sent in (array, array.T):
                     ours.send(sent)
                     got = theirs.recv()
-                    assert (got.dtype, got.dtype.metadata) == (sent.dtype, sent.dtype.metadata)
+                    assert got.dtype == sent.dtype
+                    assert (got.dtype.metadata or None) == sent.dtype.metadata
                     assert np.array_equal(got, sent) and got.flags.carray | got.flags.farray
         for i in range(50):
             ours.send(np.full(10_000, i))

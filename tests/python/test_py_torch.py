@@ -31,7 +31,7 @@ pytestmark = pytest.mark.filterwarnings(
 )
 
 DTYPES = [
-    *(getattr(torch, name) for name in cowshm._core.DTYPES),
+    *(getattr(torch, name) for name in cowshm._core.DTYPES if hasattr(torch, name)),
     torch.float8_e4m3fnuz,
     torch.float8_e5m2fnuz,
 ]

@@ -334,7 +334,7 @@ static _Noreturn void work(int index)
 	signal(SIGSEGV, report_failure);
 	signal(SIGBUS, report_failure);
 	/* Below the killer, which would otherwise wait for a turn. */
-	OK(sched_setscheduler(0, SCHED_IDLE, &(struct sched_param){ 0 }));
+	CHECK(!sched_setscheduler(0, SCHED_IDLE, &(struct sched_param){ 0 }) || errno == EINVAL);
 	OK(cow_queue_open(region, "queue", 8, COW_PRODUCER | COW_CONSUMER, &queue));
 	OK(cow_topic_open(region, "topic", 8, COW_PUBLISHER, &topic));
 	for (;;) {

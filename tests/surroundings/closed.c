@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /* Members that have closed all their descriptors, and cannot open the region again. */
 #include <sys/mount.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include "os/file.h"
@@ -68,6 +69,7 @@ CASE(closed, without_the_list_of_locks_only_an_ended_pid_tells)
 	uint64_t id;
 	pid_t peer;
 
+	s_need(!close((int)syscall(SYS_pidfd_open, getpid(), 0)), "no pidfd tells of a zombie");
 	s_own_mounts();
 	OK(mount("/dev/null", "/proc/locks", "", MS_BIND, NULL));
 	peer = lose_descriptors_with_a_peer("plain", &id);

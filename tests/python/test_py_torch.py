@@ -147,7 +147,10 @@ def test_new_tensors_follow_the_dtype_and_speak_dlpack():
         def __dlpack_device__(self):
             return tensor.__dlpack_device__()
 
-    assert torch.equal(cowshm.from_dlpack(Exporter()), tensor)
+    # NumPy 2.5 takes bfloat16 itself, once ml_dtypes is imported.
+    tensor[1, 2] = 3
+    got = torch.from_dlpack(cowshm.from_dlpack(Exporter()))
+    assert got.dtype is torch.bfloat16 and torch.equal(got, tensor)
 
 
 def test_copyto_and_compare_mix_tensors_and_arrays():

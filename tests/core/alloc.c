@@ -240,7 +240,8 @@ Test(alloc, mixed_sizes_churn_without_growing)
 		size_t slot = t_random(&state) % CW_COUNT(bufs), size = 64 << t_random(&state) % 14;
 
 		size += t_random(&state) % size;
-		size = size > 16 * KIB ? cw_round_up(size, PAGE) : size;
+		if (PAGE > 4 * KIB && size > 16 * KIB)
+			size = cw_round_up(size, PAGE);
 		if (bufs[slot])
 			EQUAL(*(const size_t *)cow_data(bufs[slot]), slot);
 		live += size - cow_size(bufs[slot]);

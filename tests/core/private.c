@@ -4,6 +4,7 @@
 #include <linux/io_uring.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -183,9 +184,10 @@ Test(private, a_part_or_a_buffer_in_a_full_region_is_copied_ahead_to_private_pag
 {
 	cow_region *region = t_region(SIZE + SIZE / 2);
 	cow_buf *buf = t_buffer(region, SIZE, 0, 1), *clone = t_clone(buf);
-	char *data = t_map(clone);
+	char *data = t_map(clone), message[40];
 
-	FAILS(cow_copy_ahead(clone, 1, SIZE), ERANGE, "the buffer has ");
+	snprintf(message, sizeof(message), "the buffer has %zu", SIZE);
+	FAILS(cow_copy_ahead(clone, 1, SIZE), ERANGE, message);
 	OK(cow_copy_ahead(clone, MIB + 1, SIZE / 4));
 	CHECK(t_holds(clone, 1));
 	CHECK(faults_of_clearing(data + MIB, SIZE / 4) < 256);

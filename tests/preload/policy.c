@@ -119,7 +119,10 @@ Test(policy, filled_block_is_reused_without_page_faults)
 	char *data;
 
 	free(p_block(16 * MIB, 1));
+#if !defined(__x86_64__)
+	/* An Arm kernel may mark pages dirty by faults, so there it holds from the third use. */
 	free(p_block(16 * MIB, 1));
+#endif
 	data = p_block(16 * MIB, 0);
 	before = faults();
 	t_fill(data, 16 * MIB, 2);
